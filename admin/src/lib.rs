@@ -1,0 +1,115 @@
+//! The admin port: `/healthz`, `/readyz`, `/metrics` and `/config`.
+
+use std::convert::Infallible;
+use std::net::SocketAddr;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::{Method, Request, Response, StatusCode, header};
+use http_body_util::Full;
+use hyper::body::Incoming;
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use parking_lot::Mutex;
+use prometheus::{TEXT_FORMAT, TextEncoder};
+use tokio::net::TcpListener;
+use tokio::sync::Semaphore;
+use tokio::task::spawn_blocking;
+use tokio::time::{sleep, timeout};
+
+const CONNECTIONS: usize = 64;
+const CONNECTION_LIFETIME: Duration = Duration::from_secs(30);
+const HEAD_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// The process is ready while nothing is awaited, and until then `/readyz` says what is.
+#[derive(Clone, Default)]
+pub struct Readiness(Arc<Mutex<Vec<Weak<str>>>>);
+
+/// Keeps the process unready until it is dropped.
+#[must_use]
+pub struct Awaited {
+    _what: Arc<str>,
+}
+
+impl Readiness {
+    pub fn awaiting(&self, what: &str) -> Awaited {
+        let what = Arc::from(what);
+        self.0.lock().push(Arc::downgrade(&what));
+        Awaited { _what: what }
+    }
+
+    fn awaited(&self) -> Vec<Arc<str>> {
+        let mut all = self.0.lock();
+        all.retain(|what| what.strong_count() > 0);
+        all.iter().filter_map(Weak::upgrade).collect()
+    }
+}
+
+/// Gives the config as JSON, with its secrets redacted. It may block.
+pub type Dump = Arc<dyn Fn() -> String + Send + Sync>;
+
+pub async fn serve(listener: TcpListener, readiness: Readiness, dump: Dump) {
+    let room = Arc::new(Semaphore::new(CONNECTIONS));
+    while let Ok(seat) = room.clone().acquire_owned().await {
+        let Ok((socket, peer)) = listener.accept().await else {
+            sleep(Duration::from_millis(100)).await;
+            continue;
+        };
+        let (readiness, dump) = (readiness.clone(), dump.clone());
+        let service = service_fn(move |request| answer(request, peer, readiness.clone(), dump.clone()));
+        let mut options = http1::Builder::new();
+        options.timer(TokioTimer::new()).header_read_timeout(HEAD_TIMEOUT).keep_alive(false);
+        let connection = options.serve_connection(TokioIo::new(socket), service);
+        tokio::spawn(async move {
+            _ = timeout(CONNECTION_LIFETIME, connection).await;
+            drop(seat);
+        });
+    }
+}
+
+async fn answer(
+    request: Request<Incoming>,
+    peer: SocketAddr,
+    readiness: Readiness,
+    dump: Dump,
+) -> Result<Response<Full<Bytes>>, Infallible> {
+    let text = |status, text: &str| (status, "text/plain", format!("{text}\n"));
+    let made = |content_type, made: Option<String>| {
+        made.map_or_else(
+            || text(StatusCode::INTERNAL_SERVER_ERROR, "failed"),
+            |body| (StatusCode::OK, content_type, body),
+        )
+    };
+    let (status, content_type, body) = match request.uri().path() {
+        _ if !matches!(*request.method(), Method::GET | Method::HEAD) => {
+            text(StatusCode::METHOD_NOT_ALLOWED, "use GET")
+        }
+        "/healthz" => text(StatusCode::OK, "ok"),
+        "/readyz" => match &readiness.awaited()[..] {
+            [] => text(StatusCode::OK, "ok"),
+            awaited => {
+                text(StatusCode::SERVICE_UNAVAILABLE, &format!("waiting for {}", awaited.join(", and for ")))
+            }
+        },
+        "/metrics" => made(
+            TEXT_FORMAT,
+            spawn_blocking(|| TextEncoder::new().encode_to_string(&prometheus::gather()).ok())
+                .await
+                .ok()
+                .flatten(),
+        ),
+        "/config" if peer.ip().to_canonical().is_loopback() => {
+            made("application/json", spawn_blocking(move || dump()).await.ok())
+        }
+        "/config" => {
+            text(StatusCode::FORBIDDEN, "/config answers only on loopback; use kubectl port-forward")
+        }
+        _ => text(StatusCode::NOT_FOUND, "try /healthz, /readyz, /metrics or /config"),
+    };
+    let mut response = Response::new(Full::from(body));
+    *response.status_mut() = status;
+    response.headers_mut().insert(header::CONTENT_TYPE, header::HeaderValue::from_static(content_type));
+    Ok(response)
+}

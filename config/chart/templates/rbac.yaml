@@ -1,0 +1,91 @@
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  {{- include "propylon.metadata" . | nindent 2 }}
+  namespace: {{ .Release.Namespace }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  {{- include "propylon.metadata" . | nindent 2 }}
+rules:
+# What is translated.
+- apiGroups: [gateway.networking.k8s.io]
+  resources: [gatewayclasses, gateways, listenersets, httproutes, grpcroutes, tlsroutes, tcproutes, udproutes,
+              referencegrants, backendtlspolicies]
+  verbs: [list, watch]
+- apiGroups: [propylon.dev]
+  resources: [gatewayparameters, healthcheckpolicies]
+  verbs: [list, watch]
+- apiGroups: [""]
+  resources: [namespaces]
+  verbs: [list, watch]
+- apiGroups: [discovery.k8s.io]
+  resources: [endpointslices]
+  verbs: [list, watch]
+- apiGroups: [certificates.k8s.io]
+  resources: [clustertrustbundles]
+  verbs: [list, watch]
+# Only their metadata is watched, which RBAC cannot express.
+- apiGroups: [""]
+  resources: [secrets, configmaps]
+  verbs: [get, list, watch]
+# To take up a kind that is installed later.
+- apiGroups: [apiextensions.k8s.io]
+  resources: [customresourcedefinitions]
+  verbs: [list, watch]
+- apiGroups: [gateway.networking.k8s.io]
+  resources: [gatewayclasses/status, gateways/status, listenersets/status, httproutes/status, grpcroutes/status,
+              tlsroutes/status, tcproutes/status, udproutes/status, backendtlspolicies/status]
+  verbs: [patch]
+- apiGroups: [propylon.dev]
+  resources: [healthcheckpolicies/status]
+  verbs: [patch]
+# Each Gateway's proxies, in its own namespace.
+- apiGroups: [""]
+  resources: [serviceaccounts, services]
+  verbs: &provision [get, list, watch, create, patch, delete]
+- apiGroups: [apps]
+  resources: [deployments]
+  verbs: *provision
+- apiGroups: [policy]
+  resources: [poddisruptionbudgets]
+  verbs: *provision
+- apiGroups: [autoscaling]
+  resources: [horizontalpodautoscalers]
+  verbs: *provision
+# To learn whose proxy a token is.
+- apiGroups: [authentication.k8s.io]
+  resources: [tokenreviews]
+  verbs: [create]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  {{- include "propylon.metadata" . | nindent 2 }}
+  namespace: {{ .Release.Namespace }}
+rules:
+# The Lease and the CA's Secret. RBAC cannot hold a create to one name.
+- apiGroups: [coordination.k8s.io]
+  resources: [leases]
+  verbs: [create]
+- apiGroups: [coordination.k8s.io]
+  resources: [leases]
+  resourceNames: [propylon]
+  verbs: [get, patch]
+- apiGroups: [""]
+  resources: [secrets]
+  verbs: [create]
+{{- range list "ClusterRole" "Role" }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ . }}Binding
+metadata:
+  {{- include "propylon.metadata" $ | nindent 2 }}
+  {{- if eq . "Role" }}
+  namespace: {{ $.Release.Namespace }}
+  {{- end }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ . }}, name: propylon}
+subjects:
+- {kind: ServiceAccount, name: propylon, namespace: {{ $.Release.Namespace }}}
+{{- end }}

@@ -1,0 +1,28 @@
+# The controller and the proxies run the same image. Build it from the Dockerfile.
+image:
+  repository: propylon
+  # The default is the chart's appVersion.
+  tag: ""
+  pullPolicy: IfNotPresent
+
+# For the controller. Proxies take theirs from defaultParameters.podTemplate.
+imagePullSecrets: []
+
+# The controller's replicas. All serve proxies, and one writes status and provisions.
+replicas: 2
+resources:
+  requests: {cpu: 50m, memory: 64Mi}
+nodeSelector: {}
+tolerations: []
+priorityClassName: ""
+logLevel: info
+
+gatewayClass:
+  create: true
+  name: propylon
+
+# The spec of the default class's GatewayParameters.
+defaultParameters: {}
+
+# The outside hosts that ExternalName Services may name: hostnames, wildcards, or "*" for all.
+allowedExternalHosts: []

@@ -1,0 +1,159 @@
+//! All talk with the API server. Every replica translates and serves proxies; only the leader writes.
+
+mod leader;
+mod provision;
+mod queue;
+mod server;
+mod source;
+mod status;
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, LazyLock};
+use std::time::Duration;
+
+use kube::Client;
+use prometheus::{IntCounterVec, register_int_counter_vec};
+use propylon_admin::Readiness;
+use propylon_crds::Key;
+use propylon_translate::Environment;
+use propylon_translate::status::Status;
+use propylon_translate::workload::Provision;
+use tokio::net::TcpListener;
+use tokio::sync::{mpsc, watch};
+
+pub use self::leader::Leader;
+use self::provision::Provisioner;
+pub use self::provision::Template;
+use self::source::Catalog;
+use self::status::Writer;
+use crate::Engine;
+use crate::engine::{Live, Observer};
+
+/// For any one request to the API server.
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(15);
+
+static WRITES: LazyLock<IntCounterVec> = LazyLock::new(|| {
+    let writes = register_int_counter_vec!(
+        "propylon_api_writes_total",
+        "Writes sent to the API server, apart from the Lease.",
+        &["what"]
+    );
+    writes.expect("the name is valid, and registered once")
+});
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("cannot find a cluster: {0}")]
+    Config(#[from] kube::config::InferConfigError),
+    #[error("the API server: {0}")]
+    Api(#[from] kube::Error),
+    #[error("the API server did not answer in time")]
+    Timeout(#[from] tokio::time::error::Elapsed),
+    #[error("{0}")]
+    Other(String),
+}
+
+impl Error {
+    fn status(&self) -> Option<&kube::core::Status> {
+        if let Self::Api(kube::Error::Api(status)) = self { Some(status) } else { None }
+    }
+}
+
+async fn request<T>(request: impl Future<Output = kube::Result<T>>) -> Result<T, Error> {
+    Ok(tokio::time::timeout(REQUEST_TIMEOUT, request).await??)
+}
+
+/// A pause before trying again. It stays short, so that what changed during an outage lands soon after it.
+fn pause(failures: u32) -> Duration {
+    Duration::from_millis(100 << failures.min(5)).mul_f32(0.5 + fastrand::f32() / 2.0)
+}
+
+pub struct Options {
+    /// The controller's own.
+    pub namespace: String,
+    /// That of its Lease, and the stem of its Secret's.
+    pub name: String,
+    /// This replica's.
+    pub identity: String,
+    pub listener: TcpListener,
+    pub template: Template,
+}
+
+/// Follows the cluster and writes status, for proxies in this process.
+pub async fn follow(environment: Environment, readiness: &Readiness) -> Result<Engine, Error> {
+    let (always, leading) = watch::channel(true);
+    let (engine, _) = start(connect().await?, environment, readiness, leading, None);
+    tokio::spawn(async move { always.closed().await });
+    Ok(engine)
+}
+
+/// Also elects a leader, provisions proxies, and serves them their config.
+pub async fn control(
+    environment: Environment,
+    readiness: &Readiness,
+    options: Options,
+) -> Result<(Engine, Leader), Error> {
+    let client = connect().await?;
+    let authority =
+        server::Authority::obtain(&client, &options.namespace, &format!("{}-ca", options.name)).await?;
+    let (leads, leading) = watch::channel(false);
+    let provisioner =
+        Provisioner::new(client.clone(), options.template, authority.pem().into(), leading.clone());
+    let (engine, writer) = start(client.clone(), environment, readiness, leading, Some(provisioner.clone()));
+    tokio::spawn(provisioner.run(engine.clone()));
+    tokio::spawn(server::serve(options.listener, authority, client.clone(), engine.clone(), writer));
+    let leader =
+        Leader::campaign(client, &options.namespace, options.name, options.identity, engine.clone(), leads);
+    Ok((engine, leader))
+}
+
+async fn connect() -> Result<Client, Error> {
+    let mut config = kube::Config::infer().await?;
+    // Every caller tries again by itself, with the newest state.
+    config.default_retry = false;
+    Ok(Client::try_from(config)?)
+}
+
+fn start(
+    client: Client,
+    environment: Environment,
+    readiness: &Readiness,
+    leading: watch::Receiver<bool>,
+    provisioner: Option<Arc<Provisioner>>,
+) -> (Engine, Arc<Writer>) {
+    for what in ["status", "provision"] {
+        WRITES.with_label_values(&[what]).reset();
+    }
+    let catalog = Catalog::new(client);
+    let writer = Writer::new(catalog.clone(), leading);
+    let (wanted, wants) = mpsc::unbounded_channel();
+    let engine = Engine::start(environment, Outputs { wanted, writer: writer.clone(), provisioner });
+    let (translating, published) = (readiness.awaiting("the first translation"), engine.clone());
+    tokio::spawn(async move {
+        published.published().await;
+        drop(translating);
+    });
+    tokio::spawn(source::run(catalog, engine.clone(), wants, readiness.clone()));
+    tokio::spawn(writer.clone().run());
+    (engine, writer)
+}
+
+struct Outputs {
+    wanted: mpsc::UnboundedSender<(Key, bool)>,
+    writer: Arc<Writer>,
+    provisioner: Option<Arc<Provisioner>>,
+}
+
+impl Observer for Outputs {
+    fn wanted(&mut self, objects: BTreeMap<Key, bool>) {
+        objects.into_iter().for_each(|object| _ = self.wanted.send(object));
+    }
+
+    fn statuses(&mut self, seen: BTreeMap<Key, Option<Live>>, desired: BTreeMap<Key, Option<Status>>) {
+        self.writer.update(seen, desired);
+    }
+
+    fn provisions(&mut self, desired: BTreeMap<Key, Option<Provision>>) {
+        self.provisioner.iter().for_each(|provisioner| provisioner.update(&desired));
+    }
+}

@@ -1,0 +1,183 @@
+//! The controller's end of the stream to proxies.
+
+mod authority;
+
+use std::sync::{Arc, LazyLock};
+use std::time::Duration;
+
+pub(super) use authority::Authority;
+use futures::StreamExt;
+use k8s_openapi::api::authentication::v1::{TokenReview, TokenReviewSpec};
+use k8s_openapi::api::core::v1::ServiceAccount;
+use kube::api::PostParams;
+use kube::{Api, Client};
+use prometheus::{IntGauge, register_int_gauge};
+use propylon_crds::Key;
+use propylon_ir::wire::{self, Hello};
+use propylon_ir::{Report, Update};
+use propylon_translate::workload;
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::Semaphore;
+use tokio::time::{Instant, sleep, timeout};
+use tokio_rustls::server::TlsStream;
+use tokio_util::codec::{Framed, LengthDelimitedCodec};
+
+use super::status::Writer;
+use super::{pause, provision, request};
+use crate::Engine;
+
+/// Connections that have yet to prove themselves, and how long each has to say who it is.
+const STRANGERS: usize = 256;
+const HELLO_TIMEOUT: Duration = Duration::from_secs(5);
+/// A stream ends after about this long, so that a token that has been revoked is checked again.
+const LIFETIME: Duration = Duration::from_hours(1);
+
+static PROXIES: LazyLock<IntGauge> = LazyLock::new(|| {
+    register_int_gauge!("propylon_proxies", "Proxies that follow this replica.")
+        .expect("it is registered once")
+});
+
+type Stream = Framed<TlsStream<TcpStream>, LengthDelimitedCodec>;
+type Failure = Box<dyn std::error::Error + Send + Sync>;
+
+struct Server {
+    authority: Authority,
+    client: Client,
+    engine: Engine,
+    objects: Arc<Writer>,
+}
+
+/// Whose proxy a token is.
+struct Identity {
+    gateway: Key,
+    gateway_uid: String,
+    pod: String,
+}
+
+pub(super) async fn serve(
+    listener: TcpListener,
+    authority: Authority,
+    client: Client,
+    engine: Engine,
+    objects: Arc<Writer>,
+) {
+    PROXIES.set(0);
+    engine.published().await;
+    let server = Arc::new(Server { authority, client, engine, objects });
+    let strangers = Arc::new(Semaphore::new(STRANGERS));
+    while let Ok(seat) = strangers.clone().acquire_owned().await {
+        let Ok((socket, peer)) = listener.accept().await else {
+            sleep(pause(0)).await;
+            continue;
+        };
+        let server = server.clone();
+        tokio::spawn(async move {
+            let admitted = server.admit(socket).await;
+            drop(seat);
+            let Ok((stream, identity)) =
+                admitted.inspect_err(|error| tracing::debug!(%peer, %error, "turned a connection away"))
+            else {
+                return;
+            };
+            tracing::info!(gateway = identity.gateway.path(), pod = identity.pod, "a proxy connected");
+            PROXIES.inc();
+            let cause = server.feed(stream, &identity).await.err().map(|error| error.to_string());
+            PROXIES.dec();
+            tracing::info!(gateway = identity.gateway.path(), pod = identity.pod, cause, "a proxy left");
+        });
+    }
+}
+
+impl Server {
+    async fn admit(&self, socket: TcpStream) -> Result<(Stream, Identity), Failure> {
+        let greet = async {
+            socket.set_nodelay(true)?;
+            let socket = self.authority.acceptor()?.accept(socket).await?;
+            let mut stream =
+                LengthDelimitedCodec::builder().max_frame_length(wire::MAX_REPORT).new_framed(socket);
+            let hello = stream.next().await.ok_or("it sent nothing")??;
+            // The error could quote the token.
+            let hello: Hello = serde_json::from_slice(&hello).map_err(|_| "its greeting does not decode")?;
+            Ok::<_, Failure>((stream, hello))
+        };
+        let (mut stream, hello) = timeout(HELLO_TIMEOUT, greet).await??;
+        match self.authenticate(hello.token).await {
+            Ok(identity) => Ok((stream, identity)),
+            Err(cause) => {
+                send(&mut stream, &wire::encode_refusal(cause.to_string())?).await?;
+                Err(cause)
+            }
+        }
+    }
+
+    /// The Gateway follows from the token's account alone. The client chooses nothing.
+    async fn authenticate(&self, token: String) -> Result<Identity, Failure> {
+        let spec = TokenReviewSpec { token: Some(token), audiences: Some(vec![wire::AUDIENCE.into()]) };
+        let review = TokenReview { spec, ..TokenReview::default() };
+        let review = request(Api::all(self.client.clone()).create(&PostParams::default(), &review))
+            .await?
+            .status
+            .unwrap_or_default();
+        let is_ours = review.authenticated == Some(true)
+            && review.audiences.iter().flatten().any(|each| each == wire::AUDIENCE);
+        let user = review.user.filter(|_| is_ours).ok_or("the token is not valid for our audience")?;
+
+        let stranger = "the token is not of a Gateway's ServiceAccount";
+        let (namespace, name) = user
+            .username
+            .as_deref()
+            .and_then(|name| name.strip_prefix("system:serviceaccount:")?.split_once(':'))
+            .ok_or(stranger)?;
+        let account =
+            request(Api::<ServiceAccount>::namespaced(self.client.clone(), namespace).get_opt(name)).await?;
+        let account = account.filter(|account| account.metadata.uid == user.uid).ok_or(stranger)?;
+        // Whoever can make an account can name any owner, so it must also be the one that we would make.
+        let owner = provision::owner(&account).filter(|(gateway, uid)| {
+            workload::name(&gateway.name) == name && self.objects.has_uid(gateway, uid)
+        });
+        let (gateway, gateway_uid) = owner.ok_or(stranger)?;
+        let pod =
+            user.extra.and_then(|mut extra| extra.remove("authentication.kubernetes.io/pod-name")?.pop());
+        Ok(Identity { gateway, gateway_uid: gateway_uid.into(), pod: pod.unwrap_or_default() })
+    }
+
+    async fn feed(&self, mut stream: Stream, identity: &Identity) -> Result<(), Failure> {
+        let subscription = self.engine.subscribe(Some(identity.gateway.clone()));
+        let ends = Instant::now() + LIFETIME.mul_f32(0.75 + fastrand::f32() / 2.0);
+        let (_, mut update) =
+            timeout(wire::PATIENCE, subscription.next()).await.map_err(|_| "its Gateway has no config")?;
+        let mut faults = Vec::new();
+        while Instant::now() < ends && self.objects.has_uid(&identity.gateway, &identity.gateway_uid) {
+            send(&mut stream, &wire::encode(&update)?).await?;
+            let heartbeat = Update { version: update.version, ..Update::default() };
+            let report: Report = serde_json::from_slice(
+                &timeout(wire::PATIENCE, stream.next()).await?.ok_or("it closed the stream")??,
+            )?;
+            for problem in
+                report.refused.iter().chain(report.faults.iter().filter(|fault| !faults.contains(*fault)))
+            {
+                tracing::warn!(
+                    gateway = identity.gateway.path(),
+                    pod = identity.pod,
+                    problem,
+                    "a proxy cannot serve part of its config"
+                );
+            }
+            faults = report.faults;
+            update =
+                timeout(wire::HEARTBEAT, subscription.next()).await.map_or(heartbeat, |(_, update)| update);
+        }
+        Ok(())
+    }
+}
+
+/// Past the codec, whose limit is for what we read and whose buffer would keep a snapshot's size.
+async fn send(stream: &mut Stream, message: &[u8]) -> Result<(), Failure> {
+    use tokio::io::AsyncWriteExt;
+    let framed = [&u32::try_from(message.len())?.to_be_bytes(), message].concat();
+    timeout(wire::PATIENCE, async {
+        stream.get_mut().write_all(&framed).await.and(stream.get_mut().flush().await)
+    })
+    .await??;
+    Ok(())
+}

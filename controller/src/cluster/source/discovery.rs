@@ -1,0 +1,167 @@
+//! Which kinds the API server serves, and at which version.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use kube::api::{ApiResource, GroupVersionKind, PartialObjectMeta};
+use kube::runtime::watcher::Config;
+use kube::{Api, Client, ResourceExt};
+use propylon_crds::{GATEWAY_GROUP, GROUP, Kind};
+use propylon_translate::Installed;
+use tokio::sync::watch;
+use tokio::time::{sleep, timeout};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::watch::{Change, Known, Watch};
+use crate::cluster::{Error, pause, request};
+
+/// For what no CRD announces, such as ClusterTrustBundle after a cluster's upgrade.
+const RECHECK: Duration = Duration::from_mins(1);
+/// How many times to look for a kind whose CRD exists, before going on without it.
+const PATIENCE: u32 = 8;
+
+type Resources = BTreeMap<Kind, ApiResource>;
+/// Each CRD's annotations. `None` until they have been listed.
+type Definitions = Option<BTreeMap<Kind, BTreeMap<String, String>>>;
+
+pub(super) struct Discovery {
+    client: Client,
+    definitions: watch::Receiver<Definitions>,
+    last: Option<(Resources, Installed)>,
+    _watch: AbortOnDropHandle<()>,
+}
+
+impl Discovery {
+    pub fn new(client: Client) -> Self {
+        let (sender, definitions) = watch::channel(None);
+        let task = tokio::spawn(follow_definitions(client.clone(), sender));
+        Self { client, definitions, last: None, _watch: AbortOnDropHandle::new(task) }
+    }
+
+    /// Returns at first, and then whenever something has changed.
+    pub async fn next(&mut self) -> (Resources, Installed) {
+        loop {
+            if self.last.is_some() {
+                _ = timeout(RECHECK, self.definitions.changed()).await;
+            }
+            let found = self.look().await;
+            if self.last.as_ref() != Some(&found) {
+                let missing: Vec<_> = Kind::ALL
+                    .into_iter()
+                    .filter(|kind| !found.0.contains_key(kind))
+                    .map(Kind::name)
+                    .collect();
+                tracing::info!(
+                    missing = missing.join(", "),
+                    "read the API server's kinds; a missing one is taken up once it is installed"
+                );
+                return self.last.insert(found).clone();
+            }
+        }
+    }
+
+    async fn look(&mut self) -> (Resources, Installed) {
+        let mut attempts = 0;
+        loop {
+            let definitions = self
+                .definitions
+                .wait_for(Option::is_some)
+                .await
+                .ok()
+                .and_then(|all| all.clone())
+                .unwrap_or_default();
+            // An API server that has just started lists fewer kinds than it has. A kind goes only with
+            // its CRD, or its restart would delete every route.
+            let mut resources =
+                self.last.as_ref().map(|(resources, _)| resources.clone()).unwrap_or_default();
+            match discover(&self.client).await {
+                Ok(found) => {
+                    resources.extend(found);
+                    resources.retain(|kind, _| !is_custom(*kind) || definitions.contains_key(kind));
+                    if attempts >= PATIENCE || definitions.keys().all(|kind| resources.contains_key(kind)) {
+                        let installed = installed(&resources, &definitions);
+                        return (resources, installed);
+                    }
+                    attempts += 1;
+                    sleep(pause(attempts)).await;
+                }
+                Err(error) => {
+                    tracing::warn!(%error, "cannot read the API server's kinds; trying again");
+                    sleep(pause(PATIENCE)).await;
+                }
+            }
+        }
+    }
+}
+
+fn is_custom(kind: Kind) -> bool {
+    [GATEWAY_GROUP, GROUP].contains(&kind.group())
+}
+
+fn installed(resources: &Resources, definitions: &BTreeMap<Kind, BTreeMap<String, String>>) -> Installed {
+    let annotated = |name| {
+        definitions
+            .iter()
+            .filter_map(move |(kind, all)| Some((*kind, all.get(&format!("{GATEWAY_GROUP}/{name}"))?)))
+    };
+    Installed {
+        kinds: resources.keys().copied().collect(),
+        experimental: annotated("channel")
+            .filter(|(_, channel)| *channel == "experimental")
+            .map(|(kind, _)| kind)
+            .collect(),
+        releases: annotated("bundle-version").map(|(_, release)| release.clone()).collect(),
+    }
+}
+
+async fn discover(client: &Client) -> Result<Resources, Error> {
+    let resource = |kind: Kind, version: &str| {
+        ApiResource::from_gvk_with_plural(
+            &GroupVersionKind::gvk(kind.group(), version, kind.name()),
+            kind.plural(),
+        )
+    };
+    let mut found: Resources = Kind::ALL
+        .into_iter()
+        .filter(|kind| kind.group().is_empty())
+        .map(|kind| (kind, resource(kind, "v1")))
+        .collect();
+    let groups = request(client.list_api_groups()).await?.groups;
+    for group in groups.iter().filter(|group| Kind::ALL.iter().any(|kind| kind.group() == group.name)) {
+        // The server lists the most stable version first.
+        for version in &group.versions {
+            for served in request(client.list_api_group_resources(&version.group_version)).await?.resources {
+                if let Some(kind) =
+                    Kind::find(&group.name, &served.kind).filter(|kind| kind.plural() == served.name)
+                {
+                    found.entry(kind).or_insert_with(|| resource(kind, &version.version));
+                }
+            }
+        }
+    }
+    Ok(found)
+}
+
+async fn follow_definitions(client: Client, sender: watch::Sender<Definitions>) {
+    let kind = |name: &str| {
+        Kind::ALL.into_iter().find(|kind| name.split_once('.') == Some((kind.plural(), kind.group())))
+    };
+    let api = Api::<PartialObjectMeta<CustomResourceDefinition>>::all(client);
+    let mut watch = Watch::new(api, Config::default(), Known::default());
+    let (mut all, mut listed) = (BTreeMap::new(), false);
+    loop {
+        match watch.next().await {
+            Change::Put(mut definition) => {
+                let Some(kind) = kind(&definition.name_any()) else { continue };
+                definition.annotations_mut().retain(|name, _| name.starts_with(GATEWAY_GROUP));
+                all.insert(kind, definition.annotations().clone());
+            }
+            Change::Delete((_, name)) => _ = kind(&name).map(|kind| all.remove(&kind)),
+            Change::Listed => listed = true,
+        }
+        if listed {
+            sender.send_replace(Some(all.clone()));
+        }
+    }
+}

@@ -1,0 +1,102 @@
+//! Writes statuses. It never delays config, and at rest it writes nothing.
+
+mod merge;
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use k8s_openapi::jiff::Timestamp;
+use kube::api::{Patch, PatchParams};
+use parking_lot::Mutex;
+use propylon_crds::Key;
+use propylon_translate::status::Status;
+use serde_json::{Value, json};
+use tokio::sync::watch;
+
+use super::queue::Queue;
+use super::source::{self, Catalog};
+use super::{Error, WRITES, request};
+use crate::engine::Live;
+
+pub(super) struct Writer {
+    catalog: Arc<Catalog>,
+    objects: Mutex<HashMap<Key, (Live, Option<Status>)>>,
+    queue: Queue,
+}
+
+impl Writer {
+    pub fn new(catalog: Arc<Catalog>, leading: watch::Receiver<bool>) -> Arc<Self> {
+        Arc::new(Self { catalog, objects: Mutex::default(), queue: Queue::new(leading) })
+    }
+
+    pub fn has_uid(&self, key: &Key, uid: &str) -> bool {
+        self.objects.lock().get(key).is_some_and(|(live, _)| *live.uid == *uid)
+    }
+
+    pub fn update(&self, seen: BTreeMap<Key, Option<Live>>, desired: BTreeMap<Key, Option<Status>>) {
+        let mut objects = self.objects.lock();
+        for (key, live) in seen {
+            let Some(live) = live else {
+                objects.remove(&key);
+                continue;
+            };
+            advance(&mut objects.entry(key.clone()).or_default().0, live);
+            self.queue.push(key);
+        }
+        for (key, status) in desired {
+            if let Some((_, desired)) = objects.get_mut(&key) {
+                *desired = status;
+                self.queue.push(key);
+            }
+        }
+    }
+
+    pub async fn run(self: Arc<Self>) {
+        self.queue
+            .run("write a status", || self.objects.lock().keys().cloned().collect(), |key| self.write(key))
+            .await;
+    }
+
+    async fn write(&self, key: Key) -> Result<(), Error> {
+        let Some((patch, api)) = self.patch(&key).zip(self.catalog.api(&key)) else { return Ok(()) };
+        WRITES.with_label_values(&["status"]).inc();
+        let params = PatchParams { field_manager: Some("propylon".into()), ..PatchParams::default() };
+        match request(api.patch_status(&key.name, &params, &Patch::Merge(patch))).await {
+            Ok(written) => self
+                .objects
+                .lock()
+                .get_mut(&key)
+                .into_iter()
+                .for_each(|(live, _)| advance(live, source::live(&written))),
+            // The watch is about to bring the newer version, and with it another merge.
+            Err(error)
+                if error.status().is_some_and(|status| status.is_conflict() || status.is_not_found()) => {}
+            Err(error) => return Err(error),
+        }
+        Ok(())
+    }
+
+    fn patch(&self, key: &Key) -> Option<Value> {
+        let (live, desired) = self.objects.lock().get(key)?.clone();
+        // Computed from another version of the spec, so its successor is on the way.
+        if desired
+            .as_ref()
+            .is_some_and(|status| status.of.uid != live.uid || status.of.generation != live.generation)
+        {
+            return None;
+        }
+        let current =
+            live.status.and_then(|status| serde_json::from_str(status.get()).ok()).unwrap_or_default();
+        let status = merge::merge(key.kind, &current, desired.as_ref(), &json!(Time(Timestamp::now())))?;
+        Some(json!({"metadata": {"resourceVersion": live.resource_version}, "status": status}))
+    }
+}
+
+/// The answer to a write is ahead of the watch, which must not set us back.
+fn advance(known: &mut Live, next: Live) {
+    let versions = known.resource_version.parse::<u64>().ok().zip(next.resource_version.parse::<u64>().ok());
+    if known.uid != next.uid || versions.is_none_or(|(known, next)| known <= next) {
+        *known = next;
+    }
+}

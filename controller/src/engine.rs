@@ -1,0 +1,135 @@
+//! The one owner of the translator. It drains the events that are waiting, computes, and publishes.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use propylon_crds::{Key, Object};
+use propylon_translate::status::Status;
+use propylon_translate::workload::Provision;
+use propylon_translate::{Environment, Installed, Translator};
+use serde_json::value::RawValue;
+use tokio::sync::{mpsc, watch};
+
+use crate::feed::{Feeds, Subscription};
+
+/// Sources wait when this many batches do, and no more than this many go into one computation.
+const BACKLOG: usize = 1024;
+
+pub(crate) enum Event {
+    Put(Arc<Object>, Live),
+    Delete(Key),
+    Installed(Installed),
+    Trouble(Key, Option<String>),
+    /// Every object that existed at the start has been put.
+    Listed,
+}
+
+/// What the API server holds for an object. It travels with the object, so that the status writer never
+/// hears of a version before the translator has.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Live {
+    pub uid: Box<str>,
+    pub generation: i64,
+    pub resource_version: Box<str>,
+    pub status: Option<Box<RawValue>>,
+}
+
+/// Takes what is not config. Its methods run on the engine's thread, and must not wait.
+pub(crate) trait Observer: Send + 'static {
+    fn wanted(&mut self, _objects: BTreeMap<Key, bool>) {}
+    /// `seen` has the objects with a status that were put or deleted.
+    fn statuses(&mut self, seen: BTreeMap<Key, Option<Live>>, desired: BTreeMap<Key, Option<Status>>);
+    fn provisions(&mut self, _desired: BTreeMap<Key, Option<Provision>>) {}
+}
+
+#[derive(Clone)]
+pub struct Engine {
+    /// Each batch is one atomic change.
+    pub(crate) events: mpsc::Sender<Vec<Event>>,
+    feeds: Arc<Feeds>,
+    published: watch::Receiver<bool>,
+}
+
+impl Engine {
+    pub(crate) fn start(environment: Environment, observer: impl Observer) -> Self {
+        let (events, inbox) = mpsc::channel(BACKLOG);
+        let (announce, published) = watch::channel(false);
+        let feeds = Arc::<Feeds>::default();
+        let engine = Self { events, feeds: feeds.clone(), published };
+        std::thread::spawn(move || {
+            // Were the engine to die alone, the process would look healthy and serve a frozen config.
+            let run = std::panic::AssertUnwindSafe(|| {
+                run(Translator::new(environment), inbox, &feeds, observer, &announce)
+            });
+            if std::panic::catch_unwind(run).is_err() {
+                std::process::abort();
+            }
+        });
+        engine
+    }
+
+    /// Returns once everything has been listed, fetched and translated for the first time.
+    pub async fn published(&self) {
+        _ = self.published.clone().wait_for(|published| *published).await;
+    }
+
+    /// Follows one Gateway's config, or every one's.
+    pub fn subscribe(&self, gateway: Option<Key>) -> Subscription {
+        self.feeds.subscribe(gateway)
+    }
+
+    /// Tells why a Gateway's proxies cannot run, or that they can again.
+    pub async fn report_trouble(&self, gateway: Key, trouble: Option<String>) {
+        self.send(Event::Trouble(gateway, trouble)).await;
+    }
+
+    /// Every Gateway's config, with its secrets redacted.
+    pub fn dump(&self) -> serde_json::Value {
+        self.feeds.dump()
+    }
+
+    pub(crate) async fn send(&self, event: Event) {
+        _ = self.events.send(vec![event]).await;
+    }
+}
+
+fn run(
+    mut translator: Translator,
+    mut inbox: mpsc::Receiver<Vec<Event>>,
+    feeds: &Feeds,
+    mut observer: impl Observer,
+    published: &watch::Sender<bool>,
+) {
+    let (mut batches, mut seen, mut listed) = (Vec::new(), BTreeMap::new(), false);
+    while inbox.blocking_recv_many(&mut batches, BACKLOG) > 0 {
+        for event in batches.drain(..).flatten() {
+            match event {
+                Event::Put(object, live) => {
+                    seen.extend(object.key.kind.has_status().then(|| (object.key.clone(), Some(live))));
+                    translator.put(object);
+                }
+                Event::Delete(key) => {
+                    translator.delete(&key);
+                    seen.extend(key.kind.has_status().then_some((key, None)));
+                }
+                Event::Installed(installed) => translator.set_installed(installed),
+                Event::Trouble(gateway, trouble) => translator.set_trouble(gateway, trouble),
+                Event::Listed => listed = true,
+            }
+        }
+        if !listed {
+            continue;
+        }
+        translator.settle();
+        observer.wanted(translator.take_wanted());
+        // A running proxy would take a first config that lacked something for its deletion.
+        if translator.is_waiting() && !*published.borrow() {
+            continue;
+        }
+        let changes = translator.take_changes();
+        feeds.publish(changes.config);
+        observer.statuses(std::mem::take(&mut seen), changes.statuses);
+        observer.provisions(changes.provisions);
+        published.send_if_modified(|published| !std::mem::replace(published, true));
+    }
+}

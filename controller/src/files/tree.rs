@@ -1,0 +1,244 @@
+//! The files under the given paths, each with its last good content.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::fs::{self, Metadata};
+use std::io::{self, Read};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use propylon_crds::{CONTROLLER_NAME, Key, Kind, Object};
+use serde_json::json;
+use walkdir::WalkDir;
+
+use super::manifest::{self, Error};
+use crate::engine::{Event, Live};
+
+/// Some editors save by moving the old file away first, so a file is gone only after this long.
+pub(super) const DELETION_GRACE: Duration = Duration::from_millis(500);
+
+/// Tells whether a file has changed: its inode, size, and times of change.
+type Stamp = (u64, u64, [i64; 4]);
+
+pub(super) struct Tree {
+    roots: Vec<PathBuf>,
+    files: BTreeMap<Arc<Path>, File>,
+    /// Each object that is served, and the file that it is from.
+    served: HashMap<Key, (Option<Arc<Path>>, Arc<Object>)>,
+}
+
+#[derive(Default)]
+struct File {
+    /// Of the last content read, good or not.
+    stamp: Option<Stamp>,
+    objects: Vec<Arc<Object>>,
+    missing_since: Option<Instant>,
+}
+
+/// One look at the disk.
+#[derive(Default)]
+pub(super) struct Scan {
+    /// The folders in which a change could matter, with no link in their paths.
+    pub folders: BTreeSet<PathBuf>,
+    pub changed: Vec<Changed>,
+    present: BTreeSet<PathBuf>,
+    errors: Vec<Error>,
+}
+
+pub(super) struct Changed {
+    path: PathBuf,
+    /// With no link in it, as the watcher names it.
+    pub real_path: PathBuf,
+    stamp: Stamp,
+    content: io::Result<Vec<u8>>,
+}
+
+impl Tree {
+    pub fn load(paths: Vec<PathBuf>) -> Result<(Self, Vec<Event>), Error> {
+        let mut tree = Self { roots: Vec::new(), files: BTreeMap::new(), served: HashMap::new() };
+        for path in paths {
+            let unreadable = |error| Error::new(path.display(), error);
+            // A pipe, such as the shell's `<(helm template ...)`, can be read only once.
+            let content = match fs::metadata(&path) {
+                _ if path == Path::new("-") => read(io::stdin()),
+                Ok(metadata) if !metadata.is_dir() && !metadata.is_file() => {
+                    fs::File::open(&path).and_then(read)
+                }
+                found => {
+                    found.map_err(unreadable)?;
+                    tree.roots.push(path);
+                    continue;
+                }
+            };
+            let objects =
+                manifest::parse(&path.to_string_lossy(), &content.map_err(unreadable)?)?.unwrap_or_default();
+            tree.files.insert(path.into(), File { objects, ..File::default() });
+        }
+        let (events, errors) = tree.absorb(tree.scan());
+        errors.into_iter().next().map_or(Ok((tree, events)), Err)
+    }
+
+    pub fn has(&self, kind: Kind) -> bool {
+        self.served.keys().any(|key| key.kind == kind)
+    }
+
+    pub fn awaits_deletion(&self) -> bool {
+        self.files.values().any(|file| file.missing_since.is_some())
+    }
+
+    pub fn scan(&self) -> Scan {
+        let mut scan = Scan::default();
+        for root in &self.roots {
+            // The root itself may be replaced, or be a link that is.
+            scan.folders
+                .extend(std::path::absolute(root).ok().and_then(|root| root.parent()?.canonicalize().ok()));
+            // A mounted ConfigMap keeps a second copy of everything under `..data`.
+            let visible = |entry: &walkdir::DirEntry| {
+                entry.depth() == 0 || !entry.file_name().as_encoded_bytes().starts_with(b".")
+            };
+            for entry in WalkDir::new(root).follow_links(true).into_iter().filter_entry(visible) {
+                match entry.and_then(|entry| Ok((entry.metadata()?, entry))) {
+                    Ok((metadata, entry)) if metadata.is_dir() => {
+                        scan.folders.extend(entry.path().canonicalize())
+                    }
+                    Ok((metadata, entry))
+                        if metadata.is_file() && (entry.depth() == 0 || is_manifest(entry.path())) =>
+                    {
+                        self.scan_file(entry.into_path(), &metadata, &mut scan);
+                    }
+                    Err(error)
+                        if error.io_error().is_some_and(|error| error.kind() != io::ErrorKind::NotFound) =>
+                    {
+                        let place = error.path().unwrap_or(root);
+                        scan.present.extend(
+                            self.files
+                                .keys()
+                                .filter(|path| path.starts_with(place))
+                                .map(|path| path.to_path_buf()),
+                        );
+                        scan.errors.push(Error::new(place.display(), &error));
+                    }
+                    _ => {}
+                }
+            }
+        }
+        scan
+    }
+
+    fn scan_file(&self, path: PathBuf, metadata: &Metadata, scan: &mut Scan) {
+        let Ok(real_path) = path.canonicalize() else { return };
+        scan.folders.extend(real_path.parent().map(Path::to_owned));
+        let stamp = (
+            metadata.ino(),
+            metadata.len(),
+            [metadata.mtime(), metadata.mtime_nsec(), metadata.ctime(), metadata.ctime_nsec()],
+        );
+        if scan.present.insert(path.clone())
+            && self.files.get(&*path).is_none_or(|file| file.stamp != Some(stamp))
+        {
+            scan.changed.push(Changed {
+                content: fs::File::open(&path).and_then(read),
+                path,
+                real_path,
+                stamp,
+            });
+        }
+    }
+
+    /// Has a file read again even if its stamp is the same: two saves can fall within one tick of its clock.
+    pub fn distrust(&mut self, real_path: &Path) {
+        let named = self.files.iter_mut().filter(|(path, _)| path.file_name() == real_path.file_name());
+        for (_, file) in named.filter(|(path, _)| path.canonicalize().is_ok_and(|path| path == real_path)) {
+            file.stamp = file.stamp.map(|_| Stamp::default());
+        }
+    }
+
+    /// Takes in a scan, as one change. A file that has an error keeps its last good content.
+    pub fn absorb(&mut self, Scan { changed, present, mut errors, .. }: Scan) -> (Vec<Event>, Vec<Error>) {
+        let before = self.files.len();
+        self.files.retain(|path, file| {
+            let missing = file.stamp.is_some() && !present.contains(&**path);
+            file.missing_since = missing.then(|| file.missing_since.unwrap_or_else(Instant::now));
+            file.missing_since.is_none_or(|since| since.elapsed() < DELETION_GRACE)
+        });
+        if changed.is_empty() && self.files.len() == before && !self.served.is_empty() {
+            return (Vec::new(), errors);
+        }
+        for Changed { path, stamp, content, .. } in changed {
+            let name = path.to_string_lossy().into_owned();
+            let file = self.files.entry(path.into()).or_default();
+            file.stamp = Some(stamp);
+            match content
+                .map_err(|error| Error::new(&name, error))
+                .and_then(|content| manifest::parse(&name, &content))
+            {
+                Ok(Some(objects)) => file.objects = objects,
+                Ok(None) if file.objects.is_empty() => {}
+                Ok(None) => tracing::warn!(
+                    file = name,
+                    "the file is empty, and its last objects are kept. To remove them, delete it"
+                ),
+                Err(error) => errors.push(error),
+            }
+        }
+        (self.merge(&mut errors), errors)
+    }
+
+    /// Of two files that define one object differently, the one that is being served keeps it.
+    fn merge(&mut self, errors: &mut Vec<Error>) -> Vec<Event> {
+        let mut merged: HashMap<Key, (Option<Arc<Path>>, Arc<Object>)> = HashMap::new();
+        let mut files: Vec<_> = self.files.iter().collect();
+        files.sort_by_key(|(_, file)| file.missing_since.is_some());
+        for (path, file) in files {
+            for object in &file.objects {
+                let new = (Some(path.clone()), object.clone());
+                let (Some(first_path), first) =
+                    merged.entry(object.key.clone()).or_insert_with(|| new.clone())
+                else {
+                    continue;
+                };
+                if first != object && file.missing_since.is_none() {
+                    let cause = format!(
+                        "{} is also defined, differently, in {}. Keep one.",
+                        object.key,
+                        first_path.display()
+                    );
+                    errors.push(Error::new(path.display(), cause));
+                    if self.served.get(&object.key).is_some_and(|(serving, _)| *serving == new.0) {
+                        merged.insert(object.key.clone(), new);
+                    }
+                }
+            }
+        }
+        let class = implied_class();
+        merged.entry(class.key.clone()).or_insert_with(|| (None, Arc::new(class)));
+        let deleted = self.served.keys().filter(|key| !merged.contains_key(key)).cloned().map(Event::Delete);
+        let put = merged.iter().filter(|(key, (_, new))| {
+            self.served.get(key).is_none_or(|(_, old)| !Arc::ptr_eq(old, new) && old != new)
+        });
+        let events =
+            deleted.chain(put.map(|(_, (_, object))| Event::Put(object.clone(), Live::default()))).collect();
+        self.served = merged;
+        events
+    }
+}
+
+fn is_manifest(path: &Path) -> bool {
+    path.extension().is_some_and(|extension| {
+        ["yaml", "yml", "json"].iter().any(|known| extension.eq_ignore_ascii_case(known))
+    })
+}
+
+/// Reads one byte more than a file may have, which is enough to refuse it.
+fn read(source: impl Read) -> io::Result<Vec<u8>> {
+    let mut content = Vec::new();
+    source.take(manifest::MAX_FILE_SIZE as u64 + 1).read_to_end(&mut content)?;
+    Ok(content)
+}
+
+fn implied_class() -> Object {
+    let metadata = ObjectMeta { name: Some("propylon".into()), ..ObjectMeta::default() };
+    Object::decode(Kind::GatewayClass, &metadata, &json!({"spec": {"controllerName": CONTROLLER_NAME}}))
+}

@@ -1,0 +1,102 @@
+//! A task's only way to the world. It records every read, misses included.
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+
+use propylon_crds::{Key, Object};
+
+use super::store::Store;
+use super::task::{Fact, Rival, Task, Topic};
+use crate::{Environment, Installed};
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) enum Read {
+    Object(Key),
+    Members(Topic),
+    Winner(u128),
+    Fact(Task),
+    Trouble(Key),
+    Installed,
+}
+
+pub(crate) struct Reader<'a> {
+    store: &'a Store,
+    reads: RefCell<Vec<Read>>,
+    waiting: Cell<bool>,
+}
+
+impl<'a> Reader<'a> {
+    pub(super) fn new(store: &'a Store) -> Self {
+        Self { store, reads: RefCell::default(), waiting: Cell::new(false) }
+    }
+
+    /// The reads, sorted, and whether any was of something not yet fetched.
+    pub(super) fn finish(self) -> (Vec<Read>, bool) {
+        let mut reads = self.reads.into_inner();
+        reads.sort_unstable();
+        reads.dedup();
+        reads.shrink_to_fit();
+        (reads, self.waiting.get())
+    }
+
+    /// A task runs whenever its own object changes, so this read needs no record.
+    pub(super) fn subject(&self, key: &Key) -> Option<&'a Object> {
+        self.store.objects.get(key).map(AsRef::as_ref)
+    }
+
+    fn record(&self, read: Read) {
+        self.reads.borrow_mut().push(read);
+    }
+
+    pub fn environment(&self) -> &'a Environment {
+        &self.store.environment
+    }
+
+    pub fn installed(&self) -> &'a Installed {
+        self.record(Read::Installed);
+        &self.store.installed
+    }
+
+    pub fn object(&self, key: &Key) -> Option<&'a Object> {
+        self.record(Read::Object(key.clone()));
+        self.subject(key).inspect(|object| self.waiting.update(|was| was || super::is_unfetched(object)))
+    }
+
+    /// In the order of their keys.
+    pub fn members(&self, topic: Topic) -> impl Iterator<Item = &'a Key> + use<'a> {
+        self.topic(topic).into_iter().flat_map(BTreeMap::keys)
+    }
+
+    pub fn count(&self, topic: Topic) -> usize {
+        self.topic(topic).map_or(0, BTreeMap::len)
+    }
+
+    pub fn objects(&self, topic: Topic) -> Vec<&'a Object> {
+        self.members(topic).filter_map(|key| self.object(key)).collect()
+    }
+
+    fn topic(&self, topic: Topic) -> Option<&'a BTreeMap<Key, u32>> {
+        let members = self.store.topics.get(&topic);
+        self.record(Read::Members(topic));
+        members
+    }
+
+    /// The route that is ahead of `own` for this traffic, if any is.
+    pub fn winner_over(&self, digest: u128, own: &Rival) -> Option<&'a Rival> {
+        self.record(Read::Winner(digest));
+        self.store.rivals.get(&digest)?.first().filter(|first| *first < own && first.1 != own.1)
+    }
+
+    /// Whoever reads the result of a waiting task waits too.
+    pub fn fact(&self, task: Task) -> Option<&'a Fact> {
+        let slot = self.store.slots.get(&task);
+        self.record(Read::Fact(task));
+        self.waiting.update(|was| was || slot.is_some_and(|slot| slot.waiting));
+        slot?.output.fact.as_deref()
+    }
+
+    pub fn trouble(&self, gateway: &Key) -> Option<&'a String> {
+        self.record(Read::Trouble(gateway.clone()));
+        self.store.troubles.get(gateway)
+    }
+}

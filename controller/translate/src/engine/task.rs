@@ -1,0 +1,175 @@
+//! The units of translation, and what each gives.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use propylon_crds::{Key, Kind, Object};
+use propylon_ir::{Name, Resource};
+
+use super::reader::Reader;
+use crate::backend::ServicePort;
+use crate::fault::Fault;
+use crate::gateway::{self, Conflicts, ListenerId, Listeners, Parent};
+use crate::policy::Policy;
+use crate::status::{Detail, Status};
+use crate::workload::Provision;
+use crate::{backend, class, grant, policy, route};
+
+/// In the order of their stages: a task reads only the results of those above it.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) enum Task {
+    Class(Key),
+    /// What routes bind to in a Gateway or a ListenerSet. It reads no Secret, so renewing a
+    /// certificate touches no route.
+    Parent(Key),
+    Conflicts(Key),
+    Overlaps(Key),
+    Listeners(Key),
+    Settings(Key),
+    Workload(Key),
+    Policy(Key),
+    Route(Key),
+    /// Of a namespace that has routes.
+    Grants(Arc<str>),
+    /// Of a port that routes use.
+    Backend(ServicePort),
+    PolicyStatus(Key),
+    ParentStatus(Key),
+}
+
+impl Task {
+    pub fn of_object(key: &Key) -> Vec<Self> {
+        let tasks: &[fn(Key) -> Self] = match key.kind {
+            Kind::GatewayClass => &[Self::Class],
+            Kind::Gateway => &[
+                Self::Parent,
+                Self::Conflicts,
+                Self::Overlaps,
+                Self::Listeners,
+                Self::Settings,
+                Self::Workload,
+                Self::ParentStatus,
+            ],
+            Kind::ListenerSet => &[Self::Parent, Self::Listeners, Self::ParentStatus],
+            kind if kind.is_policy() => &[Self::Policy, Self::PolicyStatus],
+            kind if kind.is_route() => &[Self::Route],
+            _ => &[],
+        };
+        tasks.iter().map(|task| task(key.clone())).collect()
+    }
+
+    /// The task that exists for as long as the topic has members.
+    pub fn of_topic(topic: &Topic) -> Option<Self> {
+        match topic {
+            Topic::GatewaysOfNamespace(namespace) => Some(Self::Grants(namespace.clone())),
+            Topic::GatewaysOfPort(port) => Some(Self::Backend(port.clone())),
+            _ => None,
+        }
+    }
+
+    /// What the task is about.
+    pub fn subject(&self) -> Result<&Key, Topic> {
+        match self {
+            Self::Class(key)
+            | Self::Parent(key)
+            | Self::Conflicts(key)
+            | Self::Overlaps(key)
+            | Self::Listeners(key)
+            | Self::Settings(key)
+            | Self::Workload(key)
+            | Self::Policy(key)
+            | Self::Route(key)
+            | Self::PolicyStatus(key)
+            | Self::ParentStatus(key) => Ok(key),
+            Self::Grants(namespace) => Err(Topic::GatewaysOfNamespace(namespace.clone())),
+            Self::Backend(port) => Err(Topic::GatewaysOfPort(port.clone())),
+        }
+    }
+
+    pub fn object(&self) -> Option<&Key> {
+        self.subject().ok()
+    }
+
+    pub fn run(&self, reader: &Reader<'_>) -> Output {
+        let on = |key, run: fn(&Reader<'_>, &Object) -> Option<Output>| run(reader, reader.subject(key)?);
+        match self {
+            Self::Class(key) => on(key, class::translate),
+            Self::Parent(key) => on(key, gateway::parent),
+            Self::Conflicts(key) => on(key, gateway::conflicts),
+            Self::Overlaps(key) => on(key, gateway::overlaps),
+            Self::Listeners(key) => on(key, gateway::listeners),
+            Self::Settings(key) => on(key, gateway::settings),
+            Self::Workload(key) => on(key, gateway::workload),
+            Self::Policy(key) => on(key, policy::translate),
+            Self::Route(key) => on(key, route::translate),
+            Self::Grants(namespace) => Some(grant::translate(reader, namespace)),
+            Self::Backend(port) => Some(backend::translate(reader, port)),
+            Self::PolicyStatus(key) => on(key, policy::status),
+            Self::ParentStatus(key) => on(key, gateway::status),
+        }
+        .unwrap_or_default()
+    }
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Output {
+    /// For later tasks to read.
+    pub fact: Option<Box<Fact>>,
+    pub claims: Vec<Claim>,
+    /// With the Gateway and the name of each.
+    pub resources: Vec<(Key, Name, Resource)>,
+    pub status: Option<Box<Status>>,
+    pub provision: Option<Provision>,
+}
+
+impl Output {
+    pub fn fact(fact: Fact) -> Self {
+        Self { fact: Some(Box::new(fact)), ..Self::default() }
+    }
+
+    pub fn status(object: &Object, detail: Detail) -> Self {
+        Self { status: Some(Box::new(Status { of: object.meta.clone(), detail })), ..Self::default() }
+    }
+}
+
+#[derive(Debug, PartialEq)]
+pub(crate) enum Fact {
+    Parent(Parent),
+    Conflicts(Conflicts),
+    Overlaps(BTreeSet<ListenerId>),
+    Listeners(Listeners),
+    /// What is wrong with the Gateway's client certificate.
+    Settings(Option<Fault>),
+    Policy(Policy),
+}
+
+/// An entry in an index, made by an object or a task.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Claim {
+    Member(Topic, Key),
+    /// A route wants the traffic with this digest. Of all that do, the most senior gets it.
+    Traffic(u128, Rival),
+}
+
+/// When a route was created, and its name: its order among equal matches, as in the proxy.
+pub(crate) type Rival = (i64, Name);
+
+/// A set of keys that tasks can read as one.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) enum Topic {
+    SlicesOfService(Key),
+    PoliciesOfTarget(Key),
+    /// The ReferenceGrants whose `from` names the namespace.
+    GrantsToNamespace(Arc<str>),
+    /// The ListenerSets that name the Gateway, allowed or not.
+    SetsOfGateway(Key),
+    /// Those of them that have a working listener.
+    WorkingSetsOfGateway(Key),
+    DefaultGateways,
+    RoutesOfListener(ListenerId),
+    /// The Gateways with a route from the namespace.
+    GatewaysOfNamespace(Arc<str>),
+    /// The Gateways with a route that names the Service.
+    GatewaysOfService(Key),
+    GatewaysOfPort(ServicePort),
+}

@@ -1,0 +1,81 @@
+//! What translation knows besides the objects.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
+
+use propylon_crds::policy::GatewayParametersSpec;
+use propylon_crds::{GATEWAY_API_VERSION, Kind};
+
+/// Fixed for the life of the process.
+#[derive(Clone, Debug)]
+pub struct Environment {
+    pub proxies: Proxies,
+    /// The port that no listener may take.
+    pub admin_port: Option<u16>,
+    /// The outside hosts that an ExternalName may name: hostnames, wildcards, or `*` for all.
+    pub external_hosts: Vec<String>,
+    /// Whether backends may be on loopback or link-local addresses. Files may; a cluster's tenants may not.
+    pub local_backends: bool,
+    /// For the classes with these names, in place of a `parametersRef`. Helm cannot install a CRD that
+    /// it will upgrade and an object of that kind in one release, so the chart hands them over like this.
+    pub class_parameters: BTreeMap<String, GatewayParametersSpec>,
+}
+
+#[derive(Clone, Debug)]
+pub enum Proxies {
+    /// A Deployment and a Service for each Gateway.
+    Provisioned,
+    InProcess {
+        /// Where a Gateway that names no address listens.
+        bind: IpAddr,
+        /// What its status then gives as its address, if not `bind`.
+        advertise: Option<String>,
+    },
+}
+
+impl Environment {
+    pub fn for_files(bind: IpAddr, admin_port: Option<u16>) -> Self {
+        let proxies = Proxies::InProcess { bind, advertise: None };
+        Self {
+            proxies,
+            admin_port,
+            external_hosts: vec!["*".into()],
+            local_backends: true,
+            class_parameters: BTreeMap::new(),
+        }
+    }
+}
+
+/// What the API server serves. It changes when CRDs are installed.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Installed {
+    pub kinds: BTreeSet<Kind>,
+    /// The kinds whose CRDs are from the experimental channel.
+    pub experimental: BTreeSet<Kind>,
+    /// The releases that Gateway API's CRDs are from.
+    pub releases: BTreeSet<String>,
+}
+
+impl Installed {
+    pub fn everything() -> Self {
+        Self {
+            kinds: Kind::ALL.into(),
+            experimental: Kind::ALL.into(),
+            releases: [GATEWAY_API_VERSION.into()].into(),
+        }
+    }
+
+    /// Whether the API server keeps the fields of this kind that are experimental in the pinned release.
+    pub(crate) fn has_experimental(&self, kind: Kind) -> bool {
+        self.experimental.contains(&kind)
+            && self.releases.iter().all(|release| minor(release) >= minor(GATEWAY_API_VERSION))
+    }
+
+    pub(crate) fn is_pinned_release(&self) -> bool {
+        self.releases.iter().all(|release| minor(release) == minor(GATEWAY_API_VERSION))
+    }
+}
+
+fn minor(release: &str) -> Option<u32> {
+    release.strip_prefix("v1.")?.split('.').next()?.parse().ok()
+}

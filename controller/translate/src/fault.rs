@@ -1,0 +1,56 @@
+//! A user's mistake, as a value.
+
+use std::fmt::Display;
+
+use propylon_crds::Object;
+
+/// A condition's reason, and a message that gives the field and says how to mend it.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Fault {
+    pub reason: &'static str,
+    pub message: String,
+}
+
+impl Fault {
+    pub fn new(reason: &'static str, field: impl Display, message: impl Display) -> Self {
+        Self { reason, message: format!("{field}: {message}") }
+    }
+
+    pub fn unsupported(field: impl Display, message: impl Display) -> Self {
+        Self::new("UnsupportedValue", field, message)
+    }
+
+    pub fn unknown_value(field: impl Display, value: &str, known: &str) -> Self {
+        Self::unsupported(field, format!("{value:?} is not supported. Use {known}."))
+    }
+
+    pub fn because(self, reason: &'static str) -> Self {
+        Self { reason, ..self }
+    }
+
+    /// Several faults as one, under the first one's reason.
+    pub fn join<'a>(faults: impl IntoIterator<Item = &'a Self>) -> Option<Self> {
+        faults
+            .into_iter()
+            .cloned()
+            .reduce(|all, next| Self { message: format!("{} {}", all.message, next.message), ..all })
+    }
+
+    /// Refuses a field that this version does not implement, if there is one whose path is `wanted`.
+    pub fn check_fields(object: &Object, wanted: impl Fn(&str) -> bool) -> Result<(), Self> {
+        object.unsupported.iter().find(|field| wanted(field)).map_or(Ok(()), |field| {
+            Err(Self::unsupported(field, "this version of Propylon does not support this field. Remove it."))
+        })
+    }
+
+    /// Refuses an object that did not decode, or that has an unsupported field outside the list `apart`,
+    /// whose items are refused one by one.
+    pub fn check_object(object: &Object, apart: Option<&str>) -> Result<(), Self> {
+        match &object.undecodable {
+            Some(cause) => Err(Self::unsupported("spec", format!("it does not decode: {cause}."))),
+            None => Self::check_fields(object, |field| {
+                apart.is_none_or(|list| !field.starts_with(&format!("{list}[")))
+            }),
+        }
+    }
+}

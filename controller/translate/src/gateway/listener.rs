@@ -1,0 +1,181 @@
+//! One listener, as far as it can be judged without its certificates or its neighbours.
+
+use std::sync::Arc;
+
+use propylon_crds::{GATEWAY_GROUP, Key, Kind, Object, spec};
+use propylon_ir::{Name, Protocol};
+
+use crate::engine::reader::Reader;
+use crate::fault::Fault;
+use crate::hostname;
+use crate::namespaces::Allowed;
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct ListenerId {
+    /// Its name in the config, such as `Gateway/infra/shared/https`.
+    pub name: Name,
+}
+
+impl ListenerId {
+    fn new(parent: &Key, listener: &str) -> Self {
+        Self { name: Arc::from(format!("{}/{}/{listener}", parent.kind, parent.path())) }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Listener {
+    pub id: ListenerId,
+    pub name: String,
+    pub port: u16,
+    pub hostname: Option<String>,
+    /// `None` if it cannot even hold its port.
+    pub protocol: Option<Protocol>,
+    pub kinds: Vec<Kind>,
+    pub namespaces: Allowed,
+    /// Why it is not accepted.
+    pub refusal: Option<Fault>,
+    pub invalid_kinds: Option<Fault>,
+}
+
+impl Listener {
+    pub(super) fn new(reader: &Reader<'_>, parent: &Object, index: usize, spec: &spec::Listener) -> Self {
+        let field = format!("listeners[{index}]");
+        let protocol = protocol(spec, &field);
+        let port = check_port(reader, spec, &field);
+        let (kinds, invalid_kinds) = kinds(reader, protocol.as_ref().ok().copied(), spec, &field);
+        let namespaces = Allowed::parse(
+            &spec.allowed_routes.namespaces,
+            Allowed::Same,
+            &format!("{field}.allowedRoutes.namespaces"),
+        );
+        let fields = Fault::check_fields(parent, |path| path.starts_with(&field));
+        let consistent = check_consistency(spec, &field);
+        let faults = [
+            protocol.as_ref().err(),
+            port.as_ref().err(),
+            fields.as_ref().err(),
+            consistent.as_ref().err(),
+            namespaces.as_ref().err(),
+        ];
+        Self {
+            id: ListenerId::new(&parent.key, &spec.name),
+            name: spec.name.clone(),
+            port: spec.port,
+            hostname: spec
+                .hostname
+                .clone()
+                .filter(|_| !matches!(protocol, Ok(Protocol::Tcp | Protocol::Udp))),
+            refusal: Fault::join(faults.into_iter().flatten()),
+            protocol: port.and(protocol).ok(),
+            kinds,
+            namespaces: namespaces.unwrap_or(Allowed::None),
+            invalid_kinds,
+        }
+    }
+}
+
+fn protocol(spec: &spec::Listener, field: &str) -> Result<Protocol, Fault> {
+    match (spec.protocol.as_str(), spec.tls.as_ref().and_then(|tls| tls.mode.as_deref())) {
+        ("HTTP", _) => Ok(Protocol::Http),
+        ("HTTPS", _) => Ok(Protocol::Https),
+        ("TLS", Some("Passthrough")) => Ok(Protocol::TlsPassthrough),
+        ("TLS", _) => Ok(Protocol::TlsTerminate),
+        ("TCP", _) => Ok(Protocol::Tcp),
+        ("UDP", _) => Ok(Protocol::Udp),
+        (other, _) => {
+            Err(Fault::unknown_value(format!("{field}.protocol"), other, "HTTP, HTTPS, TLS, TCP or UDP")
+                .because("UnsupportedProtocol"))
+        }
+    }
+}
+
+fn check_port(reader: &Reader<'_>, spec: &spec::Listener, field: &str) -> Result<(), Fault> {
+    let unavailable = |cause| {
+        Err(Fault::new(
+            "PortUnavailable",
+            format!("{field}.port"),
+            format!("{} {cause}. Choose another.", spec.port),
+        ))
+    };
+    match spec.port {
+        0 => unavailable("is not a port"),
+        port if Some(port) == reader.environment().admin_port && spec.protocol != "UDP" => {
+            unavailable("is the proxy's admin port")
+        }
+        _ => Ok(()),
+    }
+}
+
+/// What the CRD's CEL rules check, and what we do not support.
+fn check_consistency(spec: &spec::Listener, field: &str) -> Result<(), Fault> {
+    let fault = |part: &str, message: &str| Err(Fault::unsupported(format!("{field}.{part}"), message));
+    let protocol = spec.protocol.as_str();
+    match &spec.hostname {
+        Some(_) if matches!(protocol, "TCP" | "UDP") => {
+            return fault("hostname", "TCP and UDP have no hostnames. Remove it.");
+        }
+        Some(name) if !hostname::is_valid(name) => {
+            return fault("hostname", "it must be a DNS name in lower case.");
+        }
+        _ => {}
+    }
+    let Some(tls) = &spec.tls else {
+        return if matches!(protocol, "HTTPS" | "TLS") {
+            fault("tls", "this protocol needs it.")
+        } else {
+            Ok(())
+        };
+    };
+    match (protocol, tls.mode.as_deref().unwrap_or("Terminate")) {
+        ("HTTP" | "TCP" | "UDP", _) => {
+            fault("tls", "only HTTPS and TLS listeners take it. Remove it, or change the protocol.")
+        }
+        _ if !tls.options.is_empty() => fault("tls.options", "Propylon has no TLS options. Remove them."),
+        (_, "Terminate") if tls.certificate_refs.is_empty() => {
+            fault("tls.certificateRefs", "name a Secret to terminate with.")
+        }
+        (_, "Terminate") | ("TLS", "Passthrough") => Ok(()),
+        (_, other) => Err(Fault::unknown_value(
+            format!("{field}.tls.mode"),
+            other,
+            "Terminate, or Passthrough with the protocol TLS",
+        )),
+    }
+}
+
+/// The kinds that may attach, and a fault if the listener asks for others.
+fn kinds(
+    reader: &Reader<'_>,
+    protocol: Option<Protocol>,
+    spec: &spec::Listener,
+    field: &str,
+) -> (Vec<Kind>, Option<Fault>) {
+    let carried: &[Kind] = match protocol {
+        Some(Protocol::Http | Protocol::Https) => &[Kind::HttpRoute, Kind::GrpcRoute],
+        Some(Protocol::TlsPassthrough | Protocol::TlsTerminate) => &[Kind::TlsRoute],
+        Some(Protocol::Tcp) => &[Kind::TcpRoute],
+        Some(Protocol::Udp) => &[Kind::UdpRoute],
+        None => return (Vec::new(), None),
+    };
+    let mut kinds = Vec::new();
+    let mut faults = Vec::new();
+    for (index, wanted) in spec.allowed_routes.kinds.iter().enumerate() {
+        let kind = Kind::find(wanted.group.as_deref().unwrap_or(GATEWAY_GROUP), &wanted.kind);
+        let cause = match kind.filter(|kind| carried.contains(kind)) {
+            Some(kind) if reader.installed().kinds.contains(&kind) => {
+                kinds.extend((!kinds.contains(&kind)).then_some(kind));
+                continue;
+            }
+            Some(kind) => format!("the CRD of {kind} is not installed."),
+            None => {
+                let carried = carried.iter().map(|kind| kind.name()).collect::<Vec<_>>().join(" and ");
+                format!("a listener of protocol {} carries {carried}, not {:?}.", spec.protocol, wanted.kind)
+            }
+        };
+        faults.push(Fault::new("InvalidRouteKinds", format!("{field}.allowedRoutes.kinds[{index}]"), cause));
+    }
+    if spec.allowed_routes.kinds.is_empty() {
+        kinds.extend(carried.iter().filter(|kind| reader.installed().kinds.contains(kind)));
+    }
+    (kinds, Fault::join(&faults))
+}

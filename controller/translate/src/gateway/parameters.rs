@@ -1,0 +1,101 @@
+//! GatewayParameters: the Gateway's, laid over the class's.
+
+use propylon_crds::policy::GatewayParametersSpec;
+use propylon_crds::spec::{GatewayClassSpec, GatewaySpec, ObjectRef, milliseconds};
+use propylon_crds::{Body, GROUP, Kind, Object};
+use serde_json::{Value, json};
+
+use crate::class::{self, Owner};
+use crate::engine::reader::Reader;
+use crate::fault::Fault;
+
+const DRAIN_DELAY: &str = "5s";
+const DRAIN_TIMEOUT: &str = "60s";
+
+fn invalid(field: &str, message: impl std::fmt::Display) -> Fault {
+    Fault::new("InvalidParameters", field, message)
+}
+
+pub(crate) fn of_class(
+    reader: &Reader<'_>,
+    object: &Object,
+    class: &GatewayClassSpec,
+) -> Result<GatewayParametersSpec, Fault> {
+    Fault::check_object(object, None).map_err(|fault| fault.because("Unsupported"))?;
+    let Some(reference) = class.parameters_ref.clone() else {
+        return Ok(reader.environment().class_parameters.get(&*object.key.name).cloned().unwrap_or_default());
+    };
+    let namespace = reference
+        .namespace
+        .ok_or_else(|| invalid("parametersRef", "give the namespace of the GatewayParameters."))?;
+    let reference = ObjectRef {
+        group: Some(reference.group),
+        kind: Some(reference.kind),
+        namespace: None,
+        name: reference.name,
+    };
+    resolve(reader, &reference, &namespace, "parametersRef")
+}
+
+pub(super) fn of_gateway(
+    reader: &Reader<'_>,
+    object: &Object,
+    spec: &GatewaySpec,
+) -> Result<GatewayParametersSpec, Fault> {
+    const FIELD: &str = "infrastructure.parametersRef";
+    let inherited = match class::owner(reader, &spec.gateway_class_name) {
+        Owner::Us(class, spec) => {
+            of_class(reader, class, spec).map_err(|fault| invalid(&class.key.to_string(), fault.message))?
+        }
+        Owner::Another | Owner::Nobody => GatewayParametersSpec::default(),
+    };
+    let Some(reference) = &spec.infrastructure.parameters_ref else { return Ok(inherited) };
+    let own = resolve(reader, reference, &object.key.namespace, FIELD)?;
+    if own.pod_template.is_some() {
+        return Err(invalid(FIELD, "only a GatewayClass's parameters may set podTemplate. Move it there."));
+    }
+    let mut merged = json!(inherited);
+    overlay(&mut merged, json!(own));
+    serde_json::from_value(merged).map_err(|error| invalid(FIELD, error))
+}
+
+/// The delay and the timeout, in milliseconds.
+pub(super) fn drain(parameters: &GatewayParametersSpec) -> Result<(u64, u64), String> {
+    let drain = parameters.drain.clone().unwrap_or_default();
+    let parse = |duration: Option<String>, default| milliseconds(duration.as_deref().unwrap_or(default));
+    Ok((parse(drain.delay, DRAIN_DELAY)?, parse(drain.timeout, DRAIN_TIMEOUT)?))
+}
+
+fn resolve(
+    reader: &Reader<'_>,
+    reference: &ObjectRef,
+    namespace: &str,
+    field: &str,
+) -> Result<GatewayParametersSpec, Fault> {
+    let key = reference
+        .key(Kind::GatewayParameters, namespace)
+        .ok()
+        .filter(|key| key.kind == Kind::GatewayParameters);
+    let key = key.ok_or_else(|| {
+        invalid(field, format!("it must name the kind GatewayParameters in the group {GROUP}."))
+    })?;
+    let object = reader.object(&key).ok_or_else(|| invalid(field, format!("{key} does not exist.")))?;
+    Fault::check_object(object, None).map_err(|fault| invalid(field, format!("{key}: {}", fault.message)))?;
+    let Body::GatewayParameters(parameters) = &object.body else {
+        return Err(invalid(field, format!("{key} does not decode.")));
+    };
+    drain(parameters).map_err(|cause| invalid(field, format!("{key}: drain: {cause}")))?;
+    Ok((**parameters).clone())
+}
+
+fn overlay(base: &mut Value, over: Value) {
+    match (base, over) {
+        (_, Value::Null) => {}
+        (Value::Object(base), Value::Object(over)) => {
+            for (field, value) in over {
+                overlay(base.entry(field).or_insert(Value::Null), value);
+            }
+        }
+        (base, over) => *base = over,
+    }
+}

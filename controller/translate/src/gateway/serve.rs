@@ -1,0 +1,170 @@
+//! A parent's listeners with their certificates: what the proxy is told, and why one does not serve.
+
+use std::sync::Arc;
+
+use propylon_crds::spec::{self, FrontendValidation, GatewaySpec};
+use propylon_crds::{Body, Key, Kind, Object};
+use propylon_ir::{self as ir, Protocol, Resource};
+
+use super::{Conflicts, Parent};
+use crate::engine::reader::Reader;
+use crate::engine::task::{Claim, Fact, Output, Task, Topic};
+use crate::fault::Fault;
+use crate::pem;
+
+/// In the order of the spec.
+#[derive(Debug, PartialEq)]
+pub(crate) struct Listeners(pub Vec<Verdict>);
+
+#[derive(Debug, Default, PartialEq)]
+pub(crate) struct Verdict {
+    pub conflict: Option<Fault>,
+    pub refusal: Option<Fault>,
+    pub unresolved: Option<Fault>,
+    /// Why it serves nothing.
+    pub broken: Option<Fault>,
+}
+
+impl Listeners {
+    pub fn read<'a>(reader: &Reader<'a>, parent: &Key) -> Option<&'a Self> {
+        match reader.fact(Task::Listeners(parent.clone()))? {
+            Fact::Listeners(listeners) => Some(listeners),
+            _ => None,
+        }
+    }
+}
+
+pub(crate) fn listeners(reader: &Reader<'_>, object: &Object) -> Option<Output> {
+    let parent = Parent::read(reader, &object.key)?;
+    let conflicts = Conflicts::read(reader, &parent.gateway)?;
+    let gateway = super::spec_of(reader, &parent.gateway)?;
+    let specs = match &object.body {
+        Body::ListenerSet(set) => &set.listeners,
+        _ => &gateway.listeners,
+    };
+    let mut output = Output::default();
+    let mut verdicts = Vec::new();
+    for (index, (listener, spec)) in parent.listeners.iter().zip(specs).enumerate() {
+        let mut tls = Tls::default();
+        if matches!(listener.protocol, Some(Protocol::Https | Protocol::TlsTerminate)) {
+            tls.resolve_certificates(reader, &object.key, index, spec);
+        }
+        if listener.protocol == Some(Protocol::Https) {
+            tls.resolve_validation(reader, &parent.gateway, gateway, listener.port);
+        }
+        let conflict = conflicts.lost.get(&listener.id).cloned();
+        let refusal = listener
+            .refusal
+            .clone()
+            .or(tls.refusal)
+            .or_else(|| parent.refusal.clone().filter(|_| parent.closed));
+        let invalid = refusal
+            .clone()
+            .or_else(|| tls.unresolved.first().filter(|_| tls.certificates.is_empty()).cloned());
+        let verdict = Verdict {
+            broken: conflict.clone().or(invalid.map(|fault| fault.because("Invalid"))),
+            refusal: conflict.clone().or(refusal),
+            unresolved: Fault::join(tls.unresolved.iter().chain(&listener.invalid_kinds)),
+            conflict,
+        };
+        if let (Some(protocol), None) = (listener.protocol, &verdict.conflict) {
+            let closed = verdict.broken.is_some();
+            let lowered = ir::Listener {
+                port: listener.port,
+                protocol,
+                hostname: listener.hostname.clone(),
+                certificates: if closed { Vec::new() } else { tls.certificates },
+                client_validation: tls.validation.filter(|_| !closed),
+                closed,
+            };
+            output.resources.push((
+                parent.gateway.clone(),
+                listener.id.name.clone(),
+                Resource::Listener(Arc::new(lowered)),
+            ));
+        }
+        verdicts.push(verdict);
+    }
+    if object.key.kind == Kind::ListenerSet
+        && parent.refusal.is_none()
+        && verdicts.iter().any(|each| each.broken.is_none())
+    {
+        output
+            .claims
+            .push(Claim::Member(Topic::WorkingSetsOfGateway(parent.gateway.clone()), object.key.clone()));
+    }
+    output.fact = Some(Box::new(Fact::Listeners(Listeners(verdicts))));
+    Some(output)
+}
+
+#[derive(Default)]
+struct Tls {
+    certificates: Vec<ir::Certificate>,
+    validation: Option<ir::ClientValidation>,
+    unresolved: Vec<Fault>,
+    refusal: Option<Fault>,
+}
+
+impl Tls {
+    /// The listener serves with those that resolve.
+    fn resolve_certificates(
+        &mut self,
+        reader: &Reader<'_>,
+        parent: &Key,
+        listener: usize,
+        spec: &spec::Listener,
+    ) {
+        for (index, reference) in spec.tls.iter().flat_map(|tls| &tls.certificate_refs).enumerate() {
+            let field = format!("listeners[{listener}].tls.certificateRefs[{index}]");
+            match pem::certificate(reader, parent, reference, &field, "InvalidCertificateRef") {
+                Ok(certificate) => self.certificates.push(certificate),
+                Err(fault) => self.unresolved.push(fault),
+            }
+        }
+    }
+
+    fn resolve_validation(&mut self, reader: &Reader<'_>, key: &Key, gateway: &GatewaySpec, port: u16) {
+        let frontend = &gateway.tls.frontend;
+        let (field, validation) =
+            match frontend.per_port.iter().enumerate().find(|(_, each)| each.port == port) {
+                Some((index, each)) => {
+                    (format!("tls.frontend.perPort[{index}].tls.validation"), &each.tls.validation)
+                }
+                None => ("tls.frontend.default.validation".into(), &frontend.default.validation),
+            };
+        let Some(validation) = validation else { return };
+        let references = format!("{field}.caCertificateRefs");
+        let (authorities, faults) = pem::authorities(
+            reader,
+            key,
+            &validation.ca_certificate_refs,
+            &references,
+            "InvalidCACertificateKind",
+        );
+        self.unresolved.extend(faults);
+        match (authorities, validation.mode.as_deref()) {
+            (None, _) => {
+                self.refusal = Some(Fault::new(
+                    "NoValidCACertificate",
+                    references,
+                    "none of them resolves. See ResolvedRefs.",
+                ))
+            }
+            (Some(authorities), None | Some("AllowValidOnly" | "AllowInsecureFallback")) => {
+                self.validation =
+                    Some(ir::ClientValidation { authorities, optional: is_insecure(validation) });
+            }
+            (_, Some(other)) => {
+                self.refusal = Some(Fault::unknown_value(
+                    format!("{field}.mode"),
+                    other,
+                    "AllowValidOnly or AllowInsecureFallback",
+                ));
+            }
+        }
+    }
+}
+
+pub(super) fn is_insecure(validation: &FrontendValidation) -> bool {
+    validation.mode.as_deref() == Some("AllowInsecureFallback")
+}

@@ -1,0 +1,44 @@
+//! Hostnames and wildcards. A wildcard covers one or more labels, and never the bare domain.
+
+/// Whether everything that `name` matches, `pattern` matches too.
+pub(crate) fn covers(pattern: &str, name: &str) -> bool {
+    pattern == name
+        || pattern.strip_prefix('*').is_some_and(|suffix| name.len() > suffix.len() && name.ends_with(suffix))
+}
+
+pub(crate) fn intersect(a: &str, b: &str) -> bool {
+    covers(a, b) || covers(b, a)
+}
+
+/// The wildcards that cover a name, other than itself.
+pub(crate) fn wildcards_over(name: &str) -> impl Iterator<Item = String> {
+    let suffixes = name.match_indices('.').filter_map(|(dot, _)| name.get(dot..));
+    suffixes.map(|suffix| format!("*{suffix}")).filter(move |wildcard| wildcard != name)
+}
+
+/// Whether it is a DNS name in lower case, with no wildcard.
+pub(crate) fn is_precise(name: &str) -> bool {
+    let valid = |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-';
+    name.len() <= 253 && name.split('.').all(|label| !label.is_empty() && label.bytes().all(valid))
+}
+
+pub(crate) fn is_valid(name: &str) -> bool {
+    is_precise(name.strip_prefix("*.").unwrap_or(name))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_wildcard_covers_whole_labels_and_not_the_bare_domain() {
+        for name in ["a.example.com", "a.b.example.com", "*.b.example.com", "*.example.com"] {
+            assert!(covers("*.example.com", name), "{name}");
+        }
+        for name in ["example.com", "badexample.com", "*.com"] {
+            assert!(!covers("*.example.com", name), "{name}");
+        }
+        assert!(intersect("*.example.com", "*.com"));
+        assert_eq!(wildcards_over("*.a.com").collect::<Vec<_>>(), ["*.com"]);
+    }
+}

@@ -1,0 +1,31 @@
+//! Objects in; config and status out. No I/O, no clock.
+//!
+//! ```text
+//!            ┌▶ Conflicts ─▶ Listeners ─────────────▶ ParentStatus ◀─ Overlaps
+//! Parent ────┤       └─────▶ Workload                  ▲      ▲
+//!            └▶ Route ─────────────────────────────────┘   Settings
+//!                 ├──▶ Grants
+//! Policy ─────────┴──▶ Backend, PolicyStatus
+//! ```
+//!
+//! Each name is a [task](engine::task::Task): a pure function that reads objects, and earlier tasks'
+//! results, through a reader that records every read. When an object changes, the [`Translator`] runs
+//! again exactly the tasks that read it.
+
+mod backend;
+mod class;
+mod engine;
+mod environment;
+mod fault;
+mod gateway;
+mod grant;
+mod hostname;
+mod namespaces;
+mod pem;
+mod policy;
+mod route;
+pub mod status;
+pub mod workload;
+
+pub use engine::{Changes, Translator};
+pub use environment::{Environment, Installed, Proxies};

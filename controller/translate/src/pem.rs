@@ -1,0 +1,101 @@
+//! References to certificates and to CAs.
+
+use propylon_crds::core::Pems;
+use propylon_crds::spec::ObjectRef;
+use propylon_crds::{Body, Key, Kind};
+use propylon_ir::{Authorities, Certificate};
+
+use crate::engine::reader::Reader;
+use crate::fault::Fault;
+use crate::grant;
+
+fn pems<'a>(reader: &Reader<'a>, key: &Key) -> Option<&'a Pems> {
+    match &reader.object(key)?.body {
+        Body::Pems(pems) => Some(pems),
+        _ => None,
+    }
+}
+
+/// Any fault but a missing grant has the reason `invalid`.
+pub(crate) fn certificate(
+    reader: &Reader<'_>,
+    from: &Key,
+    reference: &ObjectRef,
+    field: &str,
+    invalid: &'static str,
+) -> Result<Certificate, Fault> {
+    let fault = |message: String| Fault::new(invalid, field, message);
+    let key = reference.key(Kind::Secret, &from.namespace).ok().filter(|key| key.kind == Kind::Secret);
+    let key = key.ok_or_else(|| fault("only a Secret, of the core group, can hold a certificate.".into()))?;
+    grant::check(reader, from, &key, field)?;
+    let pems = pems(reader, &key)
+        .ok_or_else(|| fault(format!("{key} does not exist. It is taken up once it does.")))?;
+    let (Some(chain), Some(private)) = (pems.chain.clone(), pems.key.clone()) else {
+        return Err(fault(format!("{key} needs both tls.crt and tls.key.")));
+    };
+    let certificate = Certificate { chain, key: private };
+    certificate.load().map_err(|cause| fault(format!("{key} cannot be used: {cause}.")))?;
+    // A combined file under tls.crt holds the key as well, and the chain is shown in dumps.
+    Ok(Certificate { chain: certificates_only(&certificate.chain), ..certificate })
+}
+
+/// The CAs of the references that resolve, if any does, and the faults of the others.
+pub(crate) fn authorities(
+    reader: &Reader<'_>,
+    from: &Key,
+    references: &[ObjectRef],
+    field: &str,
+    wrong_kind: &'static str,
+) -> (Option<Authorities>, Vec<Fault>) {
+    let (mut all, mut faults) = (String::new(), Vec::new());
+    for (index, reference) in references.iter().enumerate() {
+        match authority(reader, from, reference, &format!("{field}[{index}]"), wrong_kind) {
+            Ok(pem) => all.push_str(&pem),
+            Err(fault) => faults.push(fault),
+        }
+    }
+    ((!all.is_empty()).then(|| Authorities(all.into())), faults)
+}
+
+fn authority(
+    reader: &Reader<'_>,
+    from: &Key,
+    reference: &ObjectRef,
+    field: &str,
+    wrong_kind: &'static str,
+) -> Result<String, Fault> {
+    let invalid = |message: String| Fault::new("InvalidCACertificateRef", field, message);
+    let key = match reference.key(Kind::ConfigMap, &from.namespace) {
+        Ok(key) if matches!(key.kind, Kind::ConfigMap | Kind::Secret | Kind::ClusterTrustBundle) => key,
+        other => {
+            let kind = other.map_or_else(|kind| kind, |key| key.kind.to_string());
+            let message =
+                format!("{kind} cannot hold a CA. Use a ConfigMap, a Secret or a ClusterTrustBundle.");
+            return Err(Fault::new(wrong_kind, field, message));
+        }
+    };
+    if key.kind == Kind::ClusterTrustBundle {
+        if !reader.installed().kinds.contains(&key.kind) {
+            return Err(Fault::new(
+                "InvalidKind",
+                field,
+                "this cluster does not serve ClusterTrustBundle. Use a ConfigMap.",
+            ));
+        }
+        if reference.namespace.is_some() {
+            return Err(invalid("a ClusterTrustBundle has no namespace. Remove it.".into()));
+        }
+    }
+    grant::check(reader, from, &key, field)?;
+    let pems = pems(reader, &key).ok_or_else(|| invalid(format!("{key} does not exist.")))?;
+    let pem = pems.authorities.as_deref().ok_or_else(|| invalid(format!("{key} has no key ca.crt.")))?;
+    Authorities(pem.into()).load().map_err(|cause| invalid(format!("{key} cannot be used: {cause}.")))?;
+    Ok(certificates_only(pem))
+}
+
+fn certificates_only(pem: &str) -> String {
+    const BEGIN: &str = "-----BEGIN CERTIFICATE-----";
+    const END: &str = "-----END CERTIFICATE-----\n";
+    let bodies = pem.split(BEGIN).skip(1).filter_map(|block| block.split("-----").next());
+    bodies.flat_map(|body| [BEGIN, body, END]).collect()
+}

@@ -1,0 +1,109 @@
+//! The status that an object should have. Times, and other controllers' entries, are the writer's concern.
+
+use propylon_crds::spec::ParentRef;
+use propylon_crds::{Kind, Meta};
+use serde::Serialize;
+
+use crate::fault::Fault;
+
+/// The API server takes 32 KiB; nobody reads that much.
+const MAX_MESSAGE: usize = 4096;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Status {
+    /// The object as it was when this was computed.
+    pub of: Meta,
+    pub detail: Detail,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Detail {
+    Class {
+        conditions: Vec<Condition>,
+        features: Vec<&'static str>,
+    },
+    Gateway {
+        conditions: Vec<Condition>,
+        listeners: Vec<Listener>,
+        addresses: Vec<Address>,
+        listener_sets: usize,
+    },
+    ListenerSet {
+        conditions: Vec<Condition>,
+        listeners: Vec<Listener>,
+    },
+    /// A route's parents, or a policy's ancestors.
+    Entries(Vec<Entry>),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Entry {
+    pub reference: ParentRef,
+    pub conditions: Vec<Condition>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Listener {
+    pub name: String,
+    pub supported_kinds: Vec<Kind>,
+    pub attached_routes: usize,
+    pub conditions: Vec<Condition>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Address {
+    pub r#type: &'static str,
+    pub value: String,
+    /// Absent where the installed CRD would drop it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub routability: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Condition {
+    pub r#type: &'static str,
+    pub holds: bool,
+    pub reason: &'static str,
+    pub message: String,
+    /// Whether somebody should hear of it. Most conditions are bad when false, and a few when true.
+    pub is_fault: bool,
+}
+
+impl Condition {
+    /// A condition that should hold, and does unless there is a fault.
+    pub(crate) fn unless(r#type: &'static str, fault: Option<&Fault>) -> Self {
+        match fault {
+            None => Self { r#type, holds: true, reason: r#type, message: String::new(), is_fault: false },
+            Some(fault) => Self { holds: false, ..Self::warning(r#type, fault) },
+        }
+    }
+
+    /// A condition that holds, and tells of a fault.
+    pub(crate) fn warning(r#type: &'static str, fault: &Fault) -> Self {
+        let message = fault.message.chars().take(MAX_MESSAGE).collect();
+        Self { r#type, holds: true, reason: fault.reason, message, is_fault: true }
+    }
+}
+
+impl Status {
+    /// Every condition, with the part of the object that it is about.
+    pub fn conditions(&self) -> Vec<(Option<String>, &Condition)> {
+        let (own, listeners, entries): (&[_], &[_], &[_]) = match &self.detail {
+            Detail::Class { conditions, .. } => (conditions, &[], &[]),
+            Detail::Gateway { conditions, listeners, .. } | Detail::ListenerSet { conditions, listeners } => {
+                (conditions, listeners, &[])
+            }
+            Detail::Entries(entries) => (&[], &[], entries),
+        };
+        let listeners =
+            listeners.iter().map(|each| (Some(format!("listener {}", each.name)), &each.conditions[..]));
+        let entries = entries.iter().map(|Entry { reference, conditions }| {
+            let kind = reference.kind.as_deref().unwrap_or(Kind::Gateway.name());
+            let section =
+                reference.section_name.as_ref().map(|name| format!(" section {name}")).unwrap_or_default();
+            (Some(format!("{kind} {}{section}", reference.name)), &conditions[..])
+        });
+        let parts = [(None, own)].into_iter().chain(listeners).chain(entries);
+        parts.flat_map(|(part, conditions)| conditions.iter().map(move |each| (part.clone(), each))).collect()
+    }
+}

@@ -1,0 +1,91 @@
+//! What must run for a Gateway, and under which names.
+
+use std::collections::BTreeSet;
+
+use propylon_crds::Key;
+use propylon_crds::core::Labels;
+use propylon_crds::policy::{GatewayParametersSpec, ServiceType};
+use sha2::{Digest, Sha256};
+
+/// The longest name of a Service, and the longest value of a label.
+const MAX_NAME: usize = 63;
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Provision {
+    Run(Box<Workload>),
+    /// The Gateway is now another controller's, so what we made for it must go.
+    Remove {
+        gateway_uid: Box<str>,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Workload {
+    pub gateway: Key,
+    pub gateway_uid: Box<str>,
+    pub class: String,
+    pub labels: Labels,
+    pub annotations: Labels,
+    /// The Gateway's, laid over the class's.
+    pub parameters: GatewayParametersSpec,
+    pub drain_delay_ms: u64,
+    pub drain_timeout_ms: u64,
+    pub ports: BTreeSet<Port>,
+    /// One for each address that the Gateway asks for.
+    pub services: Vec<Service>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Port {
+    pub number: u16,
+    pub udp: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Service {
+    pub name: String,
+    pub r#type: ServiceType,
+    pub address: Option<String>,
+}
+
+/// The name of a Gateway's ServiceAccount, Deployment and main Service.
+pub fn name(gateway: &str) -> String {
+    let name = format!("{gateway}-propylon");
+    // A Service's name starts with a letter and has no dots. A Gateway's need not.
+    if name.len() <= MAX_NAME && name.starts_with(|c: char| c.is_ascii_lowercase()) && !name.contains('.') {
+        return name;
+    }
+    hashed(&format!("gw-{}", name.replace('.', "-")), gateway)
+}
+
+/// A name as a label's value.
+pub fn label_value(name: &str) -> String {
+    if name.len() <= MAX_NAME { name.to_owned() } else { hashed(name, name) }
+}
+
+/// As much of `stem` as fits, and a hash of `identity`.
+pub(crate) fn hashed(stem: &str, identity: &str) -> String {
+    let hash = format!("{:x}", Sha256::digest(identity));
+    let stem: String = stem.chars().take(MAX_NAME - 11).collect();
+    format!("{stem}-{hash:.10}")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::name;
+
+    #[test]
+    fn any_gateway_gets_a_distinct_name_that_a_service_can_have() {
+        assert_eq!(name("shop"), "shop-propylon");
+        let long = "a".repeat(252);
+        let names =
+            [name("1st"), name("a.b"), name("a-b"), name(&format!("{long}x")), name(&format!("{long}y"))];
+        for (index, name) in names.iter().enumerate() {
+            assert!(
+                name.len() <= 63 && !name.contains('.') && name.starts_with(char::is_alphabetic),
+                "{name}"
+            );
+            assert!(!names[..index].contains(name), "{name}");
+        }
+    }
+}

@@ -1,0 +1,151 @@
+//! What names an object.
+
+use std::fmt;
+use std::sync::Arc;
+
+use crate::{GATEWAY_GROUP, GROUP};
+
+/// The kinds that translation reads.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Kind {
+    GatewayClass,
+    Gateway,
+    ListenerSet,
+    HttpRoute,
+    GrpcRoute,
+    TlsRoute,
+    TcpRoute,
+    UdpRoute,
+    ReferenceGrant,
+    BackendTlsPolicy,
+    HealthCheckPolicy,
+    GatewayParameters,
+    Namespace,
+    Service,
+    EndpointSlice,
+    Secret,
+    ConfigMap,
+    ClusterTrustBundle,
+}
+
+impl Kind {
+    pub const ALL: [Self; 18] = [
+        Self::GatewayClass,
+        Self::Gateway,
+        Self::ListenerSet,
+        Self::HttpRoute,
+        Self::GrpcRoute,
+        Self::TlsRoute,
+        Self::TcpRoute,
+        Self::UdpRoute,
+        Self::ReferenceGrant,
+        Self::BackendTlsPolicy,
+        Self::HealthCheckPolicy,
+        Self::GatewayParameters,
+        Self::Namespace,
+        Self::Service,
+        Self::EndpointSlice,
+        Self::Secret,
+        Self::ConfigMap,
+        Self::ClusterTrustBundle,
+    ];
+
+    /// Group, name and plural.
+    fn names(self) -> (&'static str, &'static str, &'static str) {
+        match self {
+            Self::GatewayClass => (GATEWAY_GROUP, "GatewayClass", "gatewayclasses"),
+            Self::Gateway => (GATEWAY_GROUP, "Gateway", "gateways"),
+            Self::ListenerSet => (GATEWAY_GROUP, "ListenerSet", "listenersets"),
+            Self::HttpRoute => (GATEWAY_GROUP, "HTTPRoute", "httproutes"),
+            Self::GrpcRoute => (GATEWAY_GROUP, "GRPCRoute", "grpcroutes"),
+            Self::TlsRoute => (GATEWAY_GROUP, "TLSRoute", "tlsroutes"),
+            Self::TcpRoute => (GATEWAY_GROUP, "TCPRoute", "tcproutes"),
+            Self::UdpRoute => (GATEWAY_GROUP, "UDPRoute", "udproutes"),
+            Self::ReferenceGrant => (GATEWAY_GROUP, "ReferenceGrant", "referencegrants"),
+            Self::BackendTlsPolicy => (GATEWAY_GROUP, "BackendTLSPolicy", "backendtlspolicies"),
+            Self::HealthCheckPolicy => (GROUP, "HealthCheckPolicy", "healthcheckpolicies"),
+            Self::GatewayParameters => (GROUP, "GatewayParameters", "gatewayparameters"),
+            Self::Namespace => ("", "Namespace", "namespaces"),
+            Self::Service => ("", "Service", "services"),
+            Self::EndpointSlice => ("discovery.k8s.io", "EndpointSlice", "endpointslices"),
+            Self::Secret => ("", "Secret", "secrets"),
+            Self::ConfigMap => ("", "ConfigMap", "configmaps"),
+            Self::ClusterTrustBundle => ("certificates.k8s.io", "ClusterTrustBundle", "clustertrustbundles"),
+        }
+    }
+
+    pub fn group(self) -> &'static str {
+        self.names().0
+    }
+
+    pub fn name(self) -> &'static str {
+        self.names().1
+    }
+
+    pub fn plural(self) -> &'static str {
+        self.names().2
+    }
+
+    pub fn find(group: &str, name: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|kind| kind.name() == name && kind.group() == group)
+    }
+
+    pub fn is_namespaced(self) -> bool {
+        !matches!(self, Self::GatewayClass | Self::Namespace | Self::ClusterTrustBundle)
+    }
+
+    pub fn is_route(self) -> bool {
+        matches!(self, Self::HttpRoute | Self::GrpcRoute | Self::TlsRoute | Self::TcpRoute | Self::UdpRoute)
+    }
+
+    pub fn is_policy(self) -> bool {
+        matches!(self, Self::BackendTlsPolicy | Self::HealthCheckPolicy)
+    }
+
+    /// Whether we write to its status.
+    pub fn has_status(self) -> bool {
+        matches!(self, Self::GatewayClass | Self::Gateway | Self::ListenerSet)
+            || self.is_route()
+            || self.is_policy()
+    }
+
+    /// Whether a cluster's objects of this kind are fetched only when something refers to them.
+    pub fn is_fetched(self) -> bool {
+        matches!(self, Self::Secret | Self::ConfigMap)
+    }
+}
+
+impl fmt::Display for Kind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Key {
+    pub kind: Kind,
+    /// Empty for a kind that has none.
+    pub namespace: Arc<str>,
+    pub name: Arc<str>,
+}
+
+impl Key {
+    pub fn new(kind: Kind, namespace: &str, name: &str) -> Self {
+        Self { kind, namespace: if kind.is_namespaced() { namespace } else { "" }.into(), name: name.into() }
+    }
+
+    /// `namespace/name`, or the name alone.
+    pub fn path(&self) -> String {
+        if self.namespace.is_empty() {
+            self.name.to_string()
+        } else {
+            format!("{}/{}", self.namespace, self.name)
+        }
+    }
+}
+
+impl fmt::Display for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}", self.kind, self.path())
+    }
+}

@@ -1,0 +1,158 @@
+//! Decoding, one object at a time, so that one that does not decode disturbs no other.
+
+use gateway_api::gatewayclasses::GatewayClassSpec;
+use gateway_api::referencegrants::ReferenceGrantSpec;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+
+use crate::core::{EndpointSlice, Labels, Pems, Service};
+use crate::policy::{GatewayParametersSpec, HealthCheckPolicySpec};
+use crate::spec::{BackendTlsPolicySpec, GatewaySpec, ListenerSetSpec, Route, RouteSpec, Rules};
+use crate::{Key, Kind};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Object {
+    pub key: Key,
+    pub meta: Meta,
+    pub body: Body,
+    /// The fields of the spec that this version does not implement, such as `rules[0].sessionPersistence`.
+    /// Whoever translates the object must refuse the part that holds each.
+    pub unsupported: Vec<String>,
+    /// Why the spec did not decode. The body then holds only what says whose the object is.
+    pub undecodable: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Meta {
+    pub uid: Box<str>,
+    pub generation: i64,
+    /// Seconds since the epoch.
+    pub created: i64,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Body {
+    GatewayClass(Box<GatewayClassSpec>),
+    Gateway(Box<GatewaySpec>),
+    ListenerSet(Box<ListenerSetSpec>),
+    Route(Box<Route>),
+    ReferenceGrant(Box<ReferenceGrantSpec>),
+    BackendTlsPolicy(Box<BackendTlsPolicySpec>),
+    HealthCheckPolicy(Box<HealthCheckPolicySpec>),
+    GatewayParameters(Box<GatewayParametersSpec>),
+    Namespace(Labels),
+    Service(Box<Service>),
+    EndpointSlice(Box<EndpointSlice>),
+    /// A Secret, a ConfigMap or a ClusterTrustBundle.
+    Pems(Box<Pems>),
+    /// It exists, and its content has not been fetched.
+    Unfetched,
+    /// Nothing of it could be read.
+    Unreadable,
+}
+
+impl Object {
+    /// Decodes an object from its metadata and its other top-level fields.
+    pub fn decode(kind: Kind, metadata: &ObjectMeta, fields: &Value) -> Self {
+        let mut decoder = Decoder { spec: fields.get("spec").unwrap_or(&Value::Null), ..Decoder::default() };
+        let body = decoder.body(kind, metadata, fields).unwrap_or(Body::Unreadable);
+        Self {
+            key: Self::key_of(kind, metadata),
+            meta: Meta {
+                uid: metadata.uid.as_deref().unwrap_or_default().into(),
+                generation: metadata.generation.unwrap_or_default(),
+                created: metadata.creation_timestamp.as_ref().map_or(0, |time| time.0.as_second()),
+            },
+            body,
+            unsupported: decoder.unsupported,
+            undecodable: decoder.undecodable,
+        }
+    }
+
+    pub fn key_of(kind: Kind, metadata: &ObjectMeta) -> Key {
+        Key::new(
+            kind,
+            metadata.namespace.as_deref().unwrap_or_default(),
+            metadata.name.as_deref().unwrap_or_default(),
+        )
+    }
+
+    pub fn unfetched(key: Key) -> Self {
+        Self { key, meta: Meta::default(), body: Body::Unfetched, unsupported: Vec::new(), undecodable: None }
+    }
+
+    /// Orders objects as the spec settles conflicts: the oldest first, and then by namespace and name.
+    pub fn seniority(&self) -> (i64, String) {
+        (self.meta.created, self.key.path())
+    }
+}
+
+#[derive(Default)]
+struct Decoder<'a> {
+    spec: &'a Value,
+    unsupported: Vec<String>,
+    undecodable: Option<String>,
+}
+
+impl Decoder<'_> {
+    fn body(&mut self, kind: Kind, metadata: &ObjectMeta, fields: &Value) -> Option<Body> {
+        Some(match kind {
+            Kind::GatewayClass => Body::GatewayClass(self.spec(&["controllerName"])?),
+            Kind::Gateway => Body::Gateway(self.spec(&["gatewayClassName"])?),
+            Kind::ListenerSet => Body::ListenerSet(self.spec(&["parentRef"])?),
+            Kind::HttpRoute => self.route(Rules::Http)?,
+            Kind::GrpcRoute => self.route(Rules::Grpc)?,
+            Kind::TlsRoute | Kind::TcpRoute | Kind::UdpRoute => self.route(Rules::Stream)?,
+            Kind::ReferenceGrant => Body::ReferenceGrant(self.spec(&[])?),
+            Kind::BackendTlsPolicy => Body::BackendTlsPolicy(self.spec(&["targetRefs"])?),
+            Kind::HealthCheckPolicy => Body::HealthCheckPolicy(self.spec(&["targetRefs"])?),
+            Kind::GatewayParameters => Body::GatewayParameters(self.spec(&[])?),
+            Kind::Namespace => Body::Namespace(metadata.labels.clone().unwrap_or_default()),
+            Kind::Service => Body::Service(Box::new(Service::decode(metadata, fields)?)),
+            Kind::EndpointSlice => Body::EndpointSlice(Box::new(EndpointSlice::decode(metadata, fields)?)),
+            Kind::Secret | Kind::ConfigMap | Kind::ClusterTrustBundle => {
+                Body::Pems(Box::new(Pems::decode(kind, fields)))
+            }
+        })
+    }
+
+    fn route<R: DeserializeOwned>(&mut self, rules: fn(Vec<R>) -> Rules) -> Option<Body> {
+        let spec: RouteSpec<R> = self.spec(&["parentRefs", "useDefaultGateways", "hostnames"])?;
+        Some(Body::Route(Box::new(spec.erase(rules))))
+    }
+
+    /// Decodes the spec or, failing that, its `essential` fields: enough to know where to report.
+    fn spec<T: DeserializeOwned>(&mut self, essential: &[&str]) -> Option<T> {
+        let empty = json!({});
+        let spec = if self.spec.is_null() { &empty } else { self.spec };
+        let mut unsupported = Vec::new();
+        let mut note = |path: serde_ignored::Path<'_>| unsupported.push(field_path(&path));
+        match serde_path_to_error::deserialize(serde_ignored::Deserializer::new(spec, &mut note)) {
+            Ok(spec) => {
+                self.unsupported = unsupported;
+                Some(spec)
+            }
+            Err(error) => {
+                self.undecodable = Some(error.to_string());
+                let kept = essential.iter().filter_map(|field| Some((*field, spec.get(field)?.clone())));
+                serde_json::from_value(kept.collect()).ok()
+            }
+        }
+    }
+}
+
+fn field_path(path: &serde_ignored::Path<'_>) -> String {
+    use serde_ignored::Path;
+    match path {
+        Path::Root => String::new(),
+        Path::Seq { parent, index } => format!("{}[{index}]", field_path(parent)),
+        Path::Map { parent, key } => match field_path(parent) {
+            parent if parent.is_empty() => key.clone(),
+            parent => format!("{parent}.{key}"),
+        },
+        Path::Some { parent } | Path::NewtypeStruct { parent } | Path::NewtypeVariant { parent } => {
+            field_path(parent)
+        }
+    }
+}

@@ -1,0 +1,51 @@
+//! Our own custom resources. Their doc comments are what `kubectl explain` shows.
+//!
+//! No field has a default in its schema: defaults apply after merging.
+
+mod health_check;
+mod parameters;
+
+pub use health_check::*;
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use kube::CustomResourceExt;
+pub use parameters::*;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+const DURATION: &str = "^([0-9]{1,5}(h|m|s|ms)){1,4}$";
+
+pub fn definitions() -> [CustomResourceDefinition; 2] {
+    [GatewayParameters::crd(), HealthCheckPolicy::crd()]
+}
+
+/// The policy's state, for each Gateway whose traffic it affects.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct PolicyStatus {
+    /// One entry for each Gateway that uses a target, or for the target itself if none does.
+    #[schemars(length(max = 16))]
+    pub ancestors: Vec<PolicyAncestor>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct PolicyAncestor {
+    /// The object that this entry is about.
+    pub ancestor_ref: AncestorRef,
+    /// The controller that wrote this entry.
+    pub controller_name: String,
+    /// Accepted, with the reason Accepted, Conflicted, Invalid or TargetNotFound.
+    pub conditions: Vec<Condition>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct AncestorRef {
+    /// Its API group.
+    pub group: String,
+    /// Its kind.
+    pub kind: String,
+    /// Its namespace.
+    pub namespace: String,
+    /// Its name.
+    pub name: String,
+}

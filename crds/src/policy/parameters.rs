@@ -1,0 +1,133 @@
+use std::collections::BTreeMap;
+
+use k8s_openapi::api::core::v1::PodTemplateSpec;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
+use kube::{CustomResource, KubeSchema};
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::DURATION;
+use crate::{Body, Kind, Object};
+
+/// The shape of a Gateway's proxies. A Gateway's parameters are laid over its class's, field by field.
+#[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[kube(
+    group = "propylon.dev",
+    version = "v1alpha1",
+    kind = "GatewayParameters",
+    plural = "gatewayparameters",
+    namespaced,
+    category = "gateway-api",
+    doc = "GatewayParameters shapes the proxies of the GatewayClass or Gateway whose parametersRef names it.",
+    printcolumn = r#"{"name": "Replicas", "type": "integer", "jsonPath": ".spec.replicas"}"#,
+    printcolumn = r#"{"name": "Service", "type": "string", "jsonPath": ".spec.service.type"}"#,
+    printcolumn = r#"{"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"}"#
+)]
+#[serde(rename_all = "camelCase")]
+pub struct GatewayParametersSpec {
+    /// The number of proxies, unless autoscaling is set. The default is 2.
+    #[schemars(range(min = 0, max = 1000))]
+    pub replicas: Option<i32>,
+    /// How a proxy stops.
+    pub drain: Option<Drain>,
+    /// Scale the proxies by their use of CPU.
+    pub autoscaling: Option<Autoscaling>,
+    /// Worker threads in each proxy. The default is the container's CPU limit, or else the node's cores.
+    #[schemars(range(min = 1, max = 256))]
+    pub threads: Option<i32>,
+    /// The proxy container's resources. The default requests are 100m of CPU and 64Mi of memory.
+    pub resources: Option<Resources>,
+    /// The Service in front of the proxies.
+    pub service: Option<ServiceParameters>,
+    /// A pod template to lay over ours, in which the container is named proxy. Only a GatewayClass's
+    /// parameters may set it, so that the author of a Gateway cannot run arbitrary pods.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "any_object")]
+    pub pod_template: Option<PodTemplateSpec>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Drain {
+    /// How long a stopping proxy keeps accepting, while it is withdrawn from its Service. The default is 5s.
+    #[schemars(pattern(DURATION))]
+    pub delay: Option<String>,
+    /// How long it then waits for requests to finish. The default is 60s.
+    #[schemars(pattern(DURATION))]
+    pub timeout: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, KubeSchema)]
+#[x_kube(validation = Rule::new("!has(self.minReplicas) || self.minReplicas <= self.maxReplicas")
+    .message("minReplicas must not exceed maxReplicas"))]
+#[serde(rename_all = "camelCase")]
+pub struct Autoscaling {
+    /// The fewest proxies. The default is 2, or maxReplicas if that is less.
+    #[schemars(range(min = 1, max = 1000))]
+    pub min_replicas: Option<i32>,
+    /// The most proxies.
+    #[schemars(range(min = 1, max = 1000))]
+    pub max_replicas: i32,
+    /// The mean use of CPU to aim for, as a percentage of the request. The default is 70.
+    #[serde(rename = "targetCPUUtilization")]
+    #[schemars(range(min = 1))]
+    pub target_cpu_utilization: Option<i32>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Resources {
+    /// What the scheduler reserves, such as cpu: 500m.
+    pub requests: Option<BTreeMap<String, IntOrString>>,
+    /// What the container may not exceed.
+    pub limits: Option<BTreeMap<String, IntOrString>>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ServiceParameters {
+    /// The Service's type. The default is LoadBalancer.
+    pub r#type: Option<ServiceType>,
+    /// Annotations for the Service alone, such as a cloud's load balancer settings.
+    pub annotations: Option<BTreeMap<String, String>>,
+    /// Local keeps clients' addresses. The default is Cluster.
+    pub external_traffic_policy: Option<TrafficPolicy>,
+    /// The load balancer implementation to use, if not the cluster's default.
+    pub load_balancer_class: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub enum ServiceType {
+    #[default]
+    LoadBalancer,
+    NodePort,
+    ClusterIP,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub enum TrafficPolicy {
+    Cluster,
+    Local,
+}
+
+impl GatewayParametersSpec {
+    /// Reads a spec that no API server has checked.
+    pub fn from_json(text: &str) -> Result<Self, String> {
+        let mut fields =
+            json!({"spec": serde_json::from_str::<Value>(text).map_err(|error| error.to_string())?});
+        let schema = crate::schema::Schema::find(Kind::GatewayParameters, "v1alpha1")
+            .map_err(|_| "it has no schema")?;
+        schema.check(&mut fields).map_err(|violation| violation.to_string())?;
+        match Object::decode(Kind::GatewayParameters, &ObjectMeta::default(), &fields) {
+            Object { undecodable: Some(cause), .. } => Err(cause),
+            Object { body: Body::GatewayParameters(spec), unsupported, .. } if unsupported.is_empty() => {
+                Ok(*spec)
+            }
+            Object { unsupported, .. } => Err(format!("unknown fields: {}", unsupported.join(", "))),
+        }
+    }
+}
+
+fn any_object(_: &mut SchemaGenerator) -> Schema {
+    json_schema!({"type": "object", "x-kubernetes-preserve-unknown-fields": true})
+}

@@ -1,0 +1,141 @@
+//! The five kinds of route, as one.
+
+use serde::Deserialize;
+
+use super::{Filter, ObjectRef, ParentRef};
+use crate::{Key, Kind};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Route {
+    pub parents: Vec<ParentRef>,
+    pub use_default_gateways: Option<String>,
+    pub hostnames: Vec<String>,
+    pub rules: Rules,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Rules {
+    Http(Vec<Rule<HttpMatch>>),
+    Grpc(Vec<Rule<GrpcMatch>>),
+    /// TLS, TCP and UDP.
+    Stream(Vec<Rule<NoMatch>>),
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct RouteSpec<R> {
+    #[serde(default)]
+    parent_refs: Vec<ParentRef>,
+    use_default_gateways: Option<String>,
+    #[serde(default)]
+    hostnames: Vec<String>,
+    #[serde(default = "Vec::new")]
+    rules: Vec<R>,
+}
+
+impl<R> RouteSpec<R> {
+    pub(crate) fn erase(self, rules: fn(Vec<R>) -> Rules) -> Route {
+        Route {
+            parents: self.parent_refs,
+            use_default_gateways: self.use_default_gateways,
+            hostnames: self.hostnames,
+            rules: rules(self.rules),
+        }
+    }
+}
+
+/// Every field that a rule of any kind can have. Each kind's schema keeps out those that are not its own.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Rule<M: Default> {
+    pub name: Option<String>,
+    pub matches: Vec<M>,
+    pub filters: Vec<Filter>,
+    pub backend_refs: Vec<BackendRef>,
+    pub timeouts: Option<Box<Timeouts>>,
+    pub retry: Option<Box<Retry>>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+pub struct NoMatch;
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct HttpMatch {
+    pub path: PathMatch,
+    pub headers: Vec<NamedMatch>,
+    pub query_params: Vec<NamedMatch>,
+    pub method: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub struct PathMatch {
+    pub r#type: Option<String>,
+    pub value: Option<String>,
+}
+
+/// A header or a query parameter.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub struct NamedMatch {
+    pub r#type: Option<String>,
+    pub name: String,
+    pub value: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub struct GrpcMatch {
+    pub method: Option<GrpcMethod>,
+    pub headers: Vec<NamedMatch>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub struct GrpcMethod {
+    pub r#type: Option<String>,
+    pub service: Option<String>,
+    pub method: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub struct BackendRef {
+    pub group: Option<String>,
+    pub kind: Option<String>,
+    pub namespace: Option<String>,
+    pub name: String,
+    pub port: Option<u16>,
+    pub weight: Option<u32>,
+    pub filters: Vec<Filter>,
+}
+
+impl BackendRef {
+    /// See [`ObjectRef::key`].
+    pub fn key(&self, route_namespace: &str) -> Result<Key, String> {
+        let Self { group, kind, namespace, name, .. } = self;
+        ObjectRef {
+            group: group.clone(),
+            kind: kind.clone(),
+            namespace: namespace.clone(),
+            name: name.clone(),
+        }
+        .key(Kind::Service, route_namespace)
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Timeouts {
+    pub request: Option<String>,
+    pub backend_request: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub struct Retry {
+    pub codes: Vec<u16>,
+    pub attempts: Option<i64>,
+    pub backoff: Option<String>,
+}

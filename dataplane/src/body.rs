@@ -1,0 +1,192 @@
+//! Moves a body from one side to the other, whatever their protocols.
+
+use std::pin::pin;
+use std::task::{Context, Poll, ready};
+
+use bytes::Bytes;
+use h2::{RecvStream, SendStream};
+use http::HeaderMap;
+
+use crate::wire::Wire;
+
+#[derive(Clone, Debug)]
+pub(crate) enum Frame {
+    Data(Bytes),
+    /// The end of the body, which may be empty.
+    Last(Bytes),
+    Trailers(Box<HeaderMap>),
+}
+
+impl Frame {
+    pub const END: Self = Self::Last(Bytes::new());
+
+    /// What a Pingora session read, and whether its body is then done.
+    pub fn of(data: Option<Bytes>, done: bool) -> Self {
+        match data {
+            Some(data) if !done => Self::Data(data),
+            data => Self::Last(data.unwrap_or_default()),
+        }
+    }
+
+    pub fn data(&self) -> &[u8] {
+        match self {
+            Self::Data(data) | Self::Last(data) => data,
+            Self::Trailers(_) => &[],
+        }
+    }
+
+    pub fn is_last(&self) -> bool {
+        !matches!(self, Self::Data(_))
+    }
+}
+
+/// The stream is of no more use. It carries no cause: Pingora's errors quote the traffic.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Broken;
+
+impl<E: std::error::Error> From<E> for Broken {
+    fn from(_: E) -> Self {
+        Self
+    }
+}
+
+pub(crate) trait Source {
+    /// Not to be called again after the last frame.
+    fn poll_frame(&mut self, cx: &mut Context<'_>) -> Poll<Result<Frame, Broken>>;
+}
+
+pub(crate) trait Sink {
+    /// Ready while it has room for more data.
+    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Broken>>;
+    fn send(&mut self, frame: Frame) -> Result<(), Broken>;
+    fn poll_flush(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Broken>>;
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Side {
+    Source,
+    Sink,
+}
+
+/// It holds at most one frame, and flushes whenever the source has nothing ready.
+#[derive(Default)]
+pub(crate) struct Pump {
+    held: Option<Frame>,
+    ended: bool,
+    moved: bool,
+}
+
+impl Pump {
+    /// For a message without a body, of which only the head remains to be flushed.
+    pub fn ended() -> Self {
+        Self { ended: true, ..Self::default() }
+    }
+
+    /// Whether a frame has moved since the last call.
+    pub fn take_moved(&mut self) -> bool {
+        std::mem::take(&mut self.moved)
+    }
+
+    pub fn poll(
+        &mut self,
+        cx: &mut Context<'_>,
+        source: &mut impl Source,
+        sink: &mut impl Sink,
+    ) -> Poll<Result<(), Side>> {
+        while !self.ended {
+            if self.held.is_none() {
+                let Poll::Ready(frame) = source.poll_frame(cx) else { break };
+                self.held = Some(frame.map_err(|_| Side::Source)?);
+            }
+            // The end of a body needs no room, and a peer with a full window need not make any for it.
+            if self.held.as_ref().is_some_and(|frame| !frame.data().is_empty()) {
+                ready!(sink.poll_ready(cx)).map_err(|_| Side::Sink)?;
+            }
+            // An empty chunk would end a chunked body.
+            if let Some(frame) = self.held.take().filter(|frame| frame.is_last() || !frame.data().is_empty())
+            {
+                (self.ended, self.moved) = (frame.is_last(), true);
+                sink.send(frame).map_err(|_| Side::Sink)?;
+            }
+        }
+        ready!(sink.poll_flush(cx)).map_err(|_| Side::Sink)?;
+        if self.ended { Poll::Ready(Ok(())) } else { Poll::Pending }
+    }
+}
+
+/// Polls one of a Pingora session's reads, which keep their state in the session and not the future.
+pub(crate) fn poll_once<T>(
+    cx: &mut Context<'_>,
+    read: impl Future<Output = pingora_core::Result<T>>,
+) -> Poll<Result<T, Broken>> {
+    pin!(read).poll(cx).map_err(Broken::from)
+}
+
+/// Runs one of a Pingora session's writes, which never wait on a [`Wire`].
+pub(crate) fn at_once<T>(write: impl Future<Output = pingora_core::Result<T>>) -> Result<T, Broken> {
+    Ok(futures::FutureExt::now_or_never(write).ok_or(Broken)??)
+}
+
+impl Source for RecvStream {
+    fn poll_frame(&mut self, cx: &mut Context<'_>) -> Poll<Result<Frame, Broken>> {
+        Poll::Ready(Ok(match ready!(self.poll_data(cx)).transpose()? {
+            Some(data) => {
+                self.flow_control().release_capacity(data.len())?;
+                // Only the next poll tells an end from a reset, which `is_end_stream` may also report.
+                let ended = self.is_end_stream() && matches!(self.poll_data(cx), Poll::Ready(None));
+                Frame::of(Some(data), ended)
+            }
+            None => ready!(self.poll_trailers(cx))?
+                .map_or(Frame::END, |trailers| Frame::Trailers(Box::new(trailers))),
+        }))
+    }
+}
+
+impl Sink for SendStream<Bytes> {
+    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Broken>> {
+        self.reserve_capacity(1);
+        while self.capacity() == 0 {
+            ready!(self.poll_capacity(cx)).ok_or(Broken)??;
+        }
+        Poll::Ready(Ok(()))
+    }
+
+    fn send(&mut self, frame: Frame) -> Result<(), Broken> {
+        Ok(match frame {
+            Frame::Data(data) => self.send_data(data, false),
+            Frame::Last(data) => self.send_data(data, true),
+            Frame::Trailers(trailers) => self.send_trailers(*trailers),
+        }?)
+    }
+
+    /// The connection's own task does the writing.
+    fn poll_flush(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Broken>> {
+        Poll::Ready(Ok(()))
+    }
+}
+
+/// Bytes with no framing: the end of the body is the end of the connection.
+impl Source for Wire {
+    fn poll_frame(&mut self, cx: &mut Context<'_>) -> Poll<Result<Frame, Broken>> {
+        let chunk = ready!(self.poll_chunk(cx))?;
+        Poll::Ready(Ok(if chunk.is_empty() { Frame::END } else { Frame::Data(chunk.freeze()) }))
+    }
+}
+
+impl Sink for Wire {
+    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Broken>> {
+        self.poll_room(cx).map_err(Broken::from)
+    }
+
+    fn send(&mut self, frame: Frame) -> Result<(), Broken> {
+        self.enqueue(frame.data())?;
+        if frame.is_last() {
+            self.enqueue_shutdown();
+        }
+        Ok(())
+    }
+
+    fn poll_flush(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Broken>> {
+        self.poll_send(cx).map_err(Broken::from)
+    }
+}

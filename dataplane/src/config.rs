@@ -1,0 +1,268 @@
+//! Turns updates into snapshots, rebuilding only what each one touches.
+
+mod rule;
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::net::{IpAddr, Ipv6Addr, SocketAddr};
+use std::sync::Arc;
+
+use propylon_ir::{self as ir, Id, Kind, Name, Protocol, Reference, Resource, Update};
+use serde_json::Value;
+
+pub(crate) use self::rule::{Route, Rule};
+use crate::gateway::Gateway;
+use crate::listen::Address;
+use crate::router::{Edits, Hosts, Router};
+use crate::tls::Terminator;
+use crate::upstream::{Backend, Inputs, Registry};
+
+/// Immutable once published. Backends and their state live outside it, and survive every update.
+#[derive(Clone, Default)]
+pub(crate) struct Snapshot {
+    /// By number, and whether it is UDP.
+    ports: BTreeMap<(u16, bool), Hosts<Arc<Listener>>>,
+    grants: imbl::HashMap<Name, Arc<ir::Grants>>,
+}
+
+#[derive(Clone)]
+pub(crate) struct Listener {
+    pub protocol: Protocol,
+    pub closed: bool,
+    pub tls: Option<Arc<Terminator>>,
+    pub router: Router<Arc<Rule>>,
+}
+
+impl Snapshot {
+    /// The one listener of a port that a host selects.
+    pub fn listener(&self, port: u16, udp: bool, host: &str) -> Option<&Arc<Listener>> {
+        self.ports.get(&(port, udp))?.matching(host).next()
+    }
+
+    /// That of any listener on a TCP port. Those that share one all open alike.
+    pub fn protocol(&self, port: u16) -> Option<Protocol> {
+        Some(self.ports.get(&(port, false))?.values().next()?.protocol)
+    }
+
+    pub fn allows(&self, reference: &Reference) -> bool {
+        self.grants.get(&reference.from).is_some_and(|grants| grants.allow(&reference.to))
+    }
+
+    fn set_listener(&mut self, spec: &ir::Listener, listener: Option<Listener>) -> Option<Arc<Listener>> {
+        let port = (spec.port, spec.protocol == Protocol::Udp);
+        let hosts = self.ports.entry(port).or_default();
+        let old = hosts.set(spec.hostname.as_deref(), listener.map(Arc::new));
+        if hosts.is_empty() {
+            self.ports.remove(&port);
+        }
+        old
+    }
+}
+
+/// One Gateway's config, as it was told and as it is served.
+pub(crate) struct Builder {
+    gateway: Arc<Gateway>,
+    registry: Arc<Registry>,
+    resources: BTreeMap<Id, Resource>,
+    version: u64,
+    settings: Option<Arc<ir::Gateway>>,
+    backends: HashMap<Name, Arc<Backend>>,
+    routes: HashMap<Name, Arc<Route>>,
+    /// By the name of their listener, which may not have arrived.
+    routers: HashMap<Name, Router<Arc<Rule>>>,
+    next: Snapshot,
+}
+
+/// A resource before and after an update.
+struct Change {
+    id: Id,
+    old: Option<Resource>,
+    new: Option<Resource>,
+}
+
+impl Builder {
+    pub fn new(gateway: Arc<Gateway>, registry: Arc<Registry>) -> Self {
+        Self {
+            gateway,
+            registry,
+            resources: BTreeMap::new(),
+            version: 0,
+            settings: None,
+            backends: HashMap::new(),
+            routes: HashMap::new(),
+            routers: HashMap::new(),
+            next: Snapshot::default(),
+        }
+    }
+
+    pub fn gateway(&self) -> &Arc<Gateway> {
+        &self.gateway
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.resources.is_empty()
+    }
+
+    pub fn routes(&self) -> impl Iterator<Item = &Arc<Route>> {
+        self.routes.values()
+    }
+
+    pub fn backends(&self) -> impl Iterator<Item = &Arc<Backend>> {
+        self.backends.values()
+    }
+
+    pub fn addresses(&self) -> BTreeSet<Address> {
+        let Some(settings) = &self.settings else { return BTreeSet::new() };
+        let every = [IpAddr::V6(Ipv6Addr::UNSPECIFIED)];
+        let ips = if settings.bind.is_empty() { &every[..] } else { &settings.bind };
+        let on = |&(port, udp): &(u16, bool)| {
+            ips.iter().map(move |ip| Address { socket: SocketAddr::new(*ip, port), udp })
+        };
+        self.next.ports.keys().flat_map(on).collect()
+    }
+
+    pub fn dump(&self) -> Value {
+        ir::dump(self.version, &self.resources)
+    }
+
+    /// Returns what it refused. Backends come first, so that no route is ever without them.
+    pub fn apply(&mut self, update: Update) -> Vec<String> {
+        self.version = update.version;
+        let changes = self.record(update);
+        let mut refused = Vec::new();
+        self.apply_backends(&changes);
+        let rerouted = self.apply_routes(&changes, &mut refused);
+        self.apply_listeners(&changes, &rerouted, &mut refused);
+        for Change { id, new, .. } in changes.iter().filter(|change| change.id.kind == Kind::Grants) {
+            match new {
+                Some(Resource::Grants(grants)) => self.next.grants.insert(id.name.clone(), grants.clone()),
+                _ => self.next.grants.remove(&id.name),
+            };
+        }
+        self.gateway.snapshot.store(Arc::new(self.next.clone()));
+        self.gateway.metrics.version.set(self.version.try_into().unwrap_or(i64::MAX));
+        if changes.iter().any(|change| matches!(change.id.kind, Kind::Listener | Kind::Grants)) {
+            self.gateway.permissions.send_replace(());
+        }
+        refused
+            .iter()
+            .for_each(|refusal| tracing::error!(gateway = &*self.gateway.name, "refused {refusal}"));
+        refused
+    }
+
+    /// Stores an update, and returns what it really changes: after a reconnect, little or nothing.
+    fn record(&mut self, update: Update) -> Vec<Change> {
+        let mut told: BTreeMap<_, _> = update.changes.into_iter().collect();
+        if update.snapshot {
+            self.resources.keys().for_each(|id| _ = told.entry(id.clone()).or_default());
+        }
+        told.retain(|id, new| self.resources.get(id) != new.as_ref());
+        let store = |(id, new): (Id, Option<Resource>)| {
+            let old = match &new {
+                Some(new) => self.resources.insert(id.clone(), new.clone()),
+                None => self.resources.remove(&id),
+            };
+            Change { id, old, new }
+        };
+        told.into_iter().map(store).collect()
+    }
+
+    fn resource(&self, kind: Kind, name: &Name) -> Option<&Resource> {
+        self.resources.get(&Id { kind, name: name.clone() })
+    }
+
+    fn apply_backends(&mut self, changes: &[Change]) {
+        let mut touched = BTreeSet::new();
+        for Change { id, new, .. } in changes {
+            match (id.kind, new) {
+                (Kind::Backend | Kind::Endpoints, _) => _ = touched.insert(id.name.clone()),
+                (Kind::Gateway, new) => {
+                    self.settings = if let Some(Resource::Gateway(settings)) = new {
+                        Some(settings.clone())
+                    } else {
+                        None
+                    };
+                    touched.extend(self.backends.keys().cloned());
+                }
+                _ => {}
+            }
+        }
+        for name in touched {
+            // A request that matched the old snapshot still holds the backend, with its endpoints.
+            let Some(Resource::Backend(spec)) = self.resource(Kind::Backend, &name).cloned() else {
+                self.backends.remove(&name);
+                continue;
+            };
+            let endpoints = match self.resource(Kind::Endpoints, &name) {
+                Some(Resource::Endpoints(endpoints)) => endpoints.clone(),
+                _ => Arc::default(),
+            };
+            let inputs = Inputs { gateway: self.settings.clone().unwrap_or_default(), spec, endpoints };
+            self.backends
+                .entry(name.clone())
+                .or_insert_with(|| Arc::new(Backend::new(name)))
+                .configure(inputs, &self.registry);
+        }
+    }
+
+    /// Returns the names of the listeners whose routers changed.
+    fn apply_routes(&mut self, changes: &[Change], refused: &mut Vec<String>) -> Vec<Name> {
+        let mut edits: HashMap<Name, Edits<Arc<Rule>>> = HashMap::new();
+        for Change { id, old, new } in changes.iter().filter(|change| change.id.kind == Kind::Route) {
+            if let Some(Resource::Route(old)) = old {
+                old.listeners.iter().for_each(|listener| {
+                    edits.entry(listener.clone()).or_default().remove(&old.hostnames, &id.name)
+                });
+            }
+            let Some(Resource::Route(new)) = new else {
+                self.routes.remove(&id.name);
+                continue;
+            };
+            let route =
+                self.routes.entry(id.name.clone()).or_insert_with(|| Arc::new(Route::new(id.name.clone())));
+            let entries =
+                route.compile(new, &self.backends, &mut |cause| refused.push(format!("{id}: {cause}")));
+            new.listeners.iter().for_each(|listener| {
+                edits.entry(listener.clone()).or_default().add(&new.hostnames, &entries)
+            });
+        }
+        let apply = |(listener, edits): (Name, Edits<Arc<Rule>>)| {
+            let mut router = self.routers.remove(&listener).unwrap_or_default();
+            router.apply(edits);
+            self.routers.extend((!router.is_empty()).then(|| (listener.clone(), router)));
+            listener
+        };
+        edits.into_iter().map(apply).collect()
+    }
+
+    fn apply_listeners(&mut self, changes: &[Change], rerouted: &[Name], refused: &mut Vec<String>) {
+        // All removals first: a listener that is renamed takes the place of its old self.
+        for change in changes {
+            if let Some(Resource::Listener(old)) = &change.old {
+                self.next.set_listener(old, None);
+            }
+        }
+        let router = |name: &Name| self.routers.get(name).cloned().unwrap_or_default();
+        for Change { id, new, .. } in changes {
+            let Some(Resource::Listener(spec)) = new else { continue };
+            let terminates =
+                matches!(spec.protocol, Protocol::Https | Protocol::TlsTerminate) && !spec.closed;
+            let tls = terminates.then(|| Terminator::new(spec).map(Arc::new)).transpose();
+            let tls = tls.inspect_err(|cause| refused.push(format!("{id}: {cause}")));
+            let listener = Listener {
+                protocol: spec.protocol,
+                closed: spec.closed || tls.is_err(),
+                tls: tls.ok().flatten(),
+                router: router(&id.name),
+            };
+            self.next.set_listener(spec, Some(listener));
+        }
+        for name in rerouted {
+            if let Some(Resource::Listener(spec)) = self.resource(Kind::Listener, name).cloned()
+                && let Some(old) = self.next.set_listener(&spec, None)
+            {
+                self.next
+                    .set_listener(&spec, Some(Listener { router: router(name), ..Listener::clone(&old) }));
+            }
+        }
+    }
+}

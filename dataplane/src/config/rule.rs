@@ -1,0 +1,120 @@
+//! A route's rules, ready to serve.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use propylon_ir::{self as ir, Name, Reference};
+
+use crate::http::Filter;
+use crate::router::{Entry, Origin};
+use crate::share::Share;
+use crate::telemetry::Responses;
+use crate::upstream::Backend;
+
+/// What lasts through edits to a route.
+pub(crate) struct Route {
+    pub name: Name,
+    pub responses: Responses,
+}
+
+pub(crate) struct Rule {
+    pub route: Arc<Route>,
+    pub name: Option<String>,
+    pub grpc: bool,
+    pub filters: Box<[Filter]>,
+    pub request_timeout: Option<Duration>,
+    pub backend_timeout: Option<Duration>,
+    pub retry: Option<ir::Retry>,
+    choices: Box<[Choice]>,
+    share: Share,
+}
+
+/// One of a rule's backends.
+pub(crate) struct Choice {
+    /// Its weight, plus the weights of those before it.
+    bound: u64,
+    /// `None` if the reference is invalid.
+    pub backend: Option<Arc<Backend>>,
+    pub needs: Option<Box<Reference>>,
+    pub filters: Box<[Filter]>,
+}
+
+type Backends = HashMap<Name, Arc<Backend>>;
+
+impl Route {
+    pub fn new(name: Name) -> Self {
+        Self { name, responses: Responses::default() }
+    }
+
+    /// The translator has checked all of this with the same libraries, so `refuse` is called only if
+    /// their versions disagree. As there, a bad match is dropped and a bad action answers 500.
+    pub fn compile(
+        self: &Arc<Self>,
+        spec: &ir::Route,
+        backends: &Backends,
+        refuse: &mut dyn FnMut(String),
+    ) -> Vec<Arc<Entry<Arc<Rule>>>> {
+        let mut entries = Vec::new();
+        for (index, rule) in spec.rules.iter().enumerate() {
+            let compile = |rule| Rule::new(self.clone(), spec.grpc, rule, backends);
+            let failing = ir::Rule::default();
+            let Ok(compiled) =
+                compile(rule).map_err(&mut *refuse).or_else(|()| compile(&failing)).map(Arc::new)
+            else {
+                continue;
+            };
+            for each in &rule.matches {
+                let origin = Origin { created: spec.created, route: self.name.clone(), rule: index };
+                entries
+                    .extend(Entry::new(each, origin, compiled.clone()).map(Arc::new).map_err(&mut *refuse));
+            }
+        }
+        entries
+    }
+}
+
+impl Rule {
+    fn new(route: Arc<Route>, grpc: bool, spec: &ir::Rule, backends: &Backends) -> Result<Self, String> {
+        let filters = |specs: &[ir::Filter]| {
+            specs.iter().map(|spec| Filter::new(spec, backends)).collect::<Result<_, String>>()
+        };
+        let mut bound = 0;
+        let choices = spec.backends.iter().map(|spec| {
+            bound += u64::from(spec.weight);
+            let backend = spec.backend.as_ref().and_then(|name| backends.get(name)).cloned();
+            Ok(Choice {
+                bound,
+                backend,
+                needs: spec.needs.clone().map(Box::new),
+                filters: filters(&spec.filters)?,
+            })
+        });
+        Ok(Self {
+            route,
+            name: spec.name.clone(),
+            grpc,
+            choices: choices.collect::<Result<_, String>>()?,
+            filters: filters(&spec.filters)?,
+            request_timeout: spec.request_timeout_ms.map(Duration::from_millis),
+            backend_timeout: spec.backend_timeout_ms.map(Duration::from_millis),
+            retry: spec.retry.clone(),
+            share: Share::default(),
+        })
+    }
+
+    pub fn has_backend(&self) -> bool {
+        self.choices.iter().any(|choice| choice.backend.is_some())
+    }
+
+    /// Picks a backend by weight.
+    pub fn choose(&self) -> Option<&Choice> {
+        match &*self.choices {
+            [only] => Some(only),
+            all => {
+                let point = self.share.next(all.last()?.bound);
+                all.iter().find(|choice| point < choice.bound)
+            }
+        }
+    }
+}

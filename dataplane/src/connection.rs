@@ -1,0 +1,108 @@
+//! A client's TCP connection, from its first bytes to the protocol that serves it.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use bytes::BytesMut;
+use http::HeaderValue;
+use propylon_ir::Protocol;
+use tokio::io::AsyncReadExt;
+use tokio::net::TcpStream;
+use tokio::time::sleep;
+
+use crate::config::Listener;
+use crate::listen::Port;
+use crate::tls::{self, Peer};
+use crate::wire::Wire;
+use crate::{http as proxy, limits, router, stream};
+
+pub(crate) struct Connection {
+    pub port: Arc<Port>,
+    pub client: IpAddr,
+    /// The client's address and our port, ready for the forwarding headers.
+    pub client_text: HeaderValue,
+    pub port_text: HeaderValue,
+    pub tls: Option<Peer>,
+}
+
+enum Opened {
+    Http1(Wire),
+    Http2(Wire),
+    /// With the listener, and the SNI that chooses among its routes.
+    Stream(Wire, Arc<Listener>, String),
+}
+
+pub(crate) async fn serve(socket: std::net::TcpStream, client: IpAddr, port: Arc<Port>) {
+    let Ok(socket) = TcpStream::from_std(socket) else { return };
+    let _open = port.gateway.metrics.connection();
+    let Ok(client_text) = HeaderValue::try_from(client.to_string()) else { return };
+    let mut connection = Connection { client, client_text, port_text: port.number.into(), port, tls: None };
+    // Each phase is boxed, so that an idle connection holds the state of one alone.
+    match Box::pin(open_in_time(socket, &mut connection)).await {
+        Some(Opened::Http1(wire)) => Box::pin(proxy::h1::serve(wire, &connection)).await,
+        Some(Opened::Http2(wire)) => Box::pin(proxy::h2::serve(wire, &connection)).await,
+        Some(Opened::Stream(wire, listener, name)) => {
+            Box::pin(stream::tcp::serve(wire, listener, &name, &connection)).await
+        }
+        None => {}
+    }
+}
+
+async fn open_in_time(socket: TcpStream, connection: &mut Connection) -> Option<Opened> {
+    let port = connection.port.clone();
+    let patience = async {
+        sleep(limits::GIVE_WAY_AFTER).await;
+        _ = tokio::time::timeout(
+            limits::HEAD_TIMEOUT.saturating_sub(limits::GIVE_WAY_AFTER),
+            port.workers.crowded.notified(),
+        )
+        .await;
+    };
+    tokio::select! {
+        biased;
+        opened = open(socket, connection) => opened,
+        () = patience => None,
+    }
+}
+
+async fn open(mut socket: TcpStream, connection: &mut Connection) -> Option<Opened> {
+    let (gateway, port) = (&connection.port.gateway, connection.port.number);
+    let listener = |name: &str| gateway.snapshot.load().listener(port, false, name).cloned();
+    let protocol = gateway.snapshot.load().protocol(port)?;
+    match protocol {
+        Protocol::Tcp => {
+            Some(Opened::Stream(Wire::new(socket, BytesMut::new()), listener("")?, String::new()))
+        }
+        Protocol::Http => {
+            // No HTTP/1 request starts like this, so a short one never waits for the rest of the preface.
+            const PREFACE: &[u8] = b"PRI * HTTP/2";
+            let mut first = BytesMut::with_capacity(4096);
+            while PREFACE.starts_with(&first) {
+                socket.read_buf(&mut first).await.ok().filter(|read| *read > 0)?;
+            }
+            let version = if first.starts_with(PREFACE) { Opened::Http2 } else { Opened::Http1 };
+            Some(version(Wire::new(socket, first)))
+        }
+        _ => {
+            let (hello, bytes) = tls::read_hello(&mut socket).await?;
+            let name = router::host(hello.client_hello().server_name().unwrap_or_default()).into_owned();
+            // Whatever is refused from here on ends in a close, and not in an alert.
+            let listener = listener(&name).filter(|listener| !listener.closed)?;
+            if listener.protocol == Protocol::TlsPassthrough {
+                return Some(Opened::Stream(Wire::new(socket, bytes), listener, name));
+            }
+            if listener.protocol == Protocol::TlsTerminate && !stream::is_served(&listener, &name) {
+                return None;
+            }
+            let (socket, peer) = listener.tls.as_ref()?.accept(hello, socket, name.clone()).await?;
+            let http2 = socket.get_ref().1.alpn_protocol() == Some(b"h2");
+            connection.tls = Some(peer);
+            let wire = Wire::new(socket, BytesMut::new());
+            Some(match listener.protocol {
+                Protocol::TlsTerminate => Opened::Stream(wire, listener, name),
+                _ if http2 => Opened::Http2(wire),
+                _ => Opened::Http1(wire),
+            })
+        }
+    }
+}

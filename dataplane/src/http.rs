@@ -1,0 +1,40 @@
+//! HTTP: one pipeline for every version.
+//!
+//! [`h1`] and [`h2`] turn a connection into [`Client`]s. [`exchange`] makes each request safe, routes it
+//! and runs its filters, and [`forward`] gets it an answer. Message framing is Pingora's.
+
+mod cors;
+mod exchange;
+mod failure;
+mod filter;
+mod forward;
+pub(crate) mod h1;
+pub(crate) mod h2;
+mod headers;
+mod mirror;
+mod retry;
+mod upload;
+mod watchdog;
+
+use std::task::{Context, Poll};
+
+pub(crate) use failure::Failure;
+pub(crate) use filter::Filter;
+use pingora_http::{RequestHeader, ResponseHeader};
+
+use crate::body::{Broken, Sink, Source};
+
+/// One request's client: the source of its body, and the sink of its response's.
+trait Client: Source + Sink + Send {
+    fn head(&self) -> &RequestHeader;
+    fn head_mut(&mut self) -> &mut RequestHeader;
+    fn has_body(&self) -> bool;
+    /// Ready once the client has gone away.
+    fn poll_gone(&mut self, cx: &mut Context<'_>) -> Poll<()>;
+    /// Passes over what has arrived of the request's body, which may spare the connection a close.
+    fn discard_arrived_body(&mut self) {}
+    /// Queues an interim or the final head.
+    fn send_head(&mut self, head: ResponseHeader, has_body: bool) -> Result<(), Broken>;
+    /// Ends a response that has begun, in a way that cannot be taken for its end.
+    fn abort(&mut self);
+}

@@ -1,0 +1,269 @@
+//! A client's HTTP/1 connection.
+
+use std::future::poll_fn;
+use std::pin::pin;
+use std::task::{Context, Poll, Waker};
+
+use futures::FutureExt;
+use http::{Version, header};
+use pingora_core::ErrorType;
+use pingora_core::protocols::Stream;
+use pingora_core::protocols::http::v1::server::HttpSession;
+use pingora_http::{RequestHeader, ResponseHeader};
+use tokio::time::{Instant, timeout};
+
+use super::{Client, Failure, exchange};
+use crate::body::{Broken, Frame, Sink, Source, at_once, poll_once};
+use crate::connection::Connection;
+use crate::limits;
+use crate::listen::Port;
+use crate::timer::Timer;
+use crate::wire::Wire;
+
+struct Http1<'a> {
+    session: HttpSession,
+    wire: &'a Wire,
+    port: &'a Port,
+    has_body: bool,
+    /// The request's framing broke, so nothing after it can be trusted.
+    malformed: bool,
+    /// Only the close will end the response's body.
+    unframed: bool,
+    aborted: bool,
+}
+
+pub(crate) async fn serve(wire: Wire, connection: &Connection) {
+    let mut timer = Timer::default();
+    let mut stream = wire.for_session();
+    let unread_input = loop {
+        let mut session = HttpSession::new(stream);
+        session.set_read_timeout(None);
+        session.set_pipelining_enabled(true);
+        session.set_close_on_response_before_downstream_finish(false);
+        match read_head(&mut session, &wire, &connection.port, &mut timer).await {
+            Ok(true) => {}
+            Ok(false) => break false,
+            Err(failure) => {
+                connection.port.gateway.metrics.failure(failure.reason());
+                connection.port.gateway.metrics.unrouted.count(failure.status());
+                _ = refuse(&mut session, failure);
+                break true;
+            }
+        }
+        let has_body = !session.is_body_done();
+        let mut client = Http1 {
+            session,
+            wire: &wire,
+            port: &connection.port,
+            has_body,
+            malformed: false,
+            unframed: false,
+            aborted: false,
+        };
+        Box::pin(exchange::serve(&mut client, connection, &mut timer)).await;
+        if client.aborted {
+            return;
+        }
+        match client.reuse() {
+            Some(next) => stream = next,
+            None => break true,
+        }
+    };
+    _ = Box::pin(timeout(limits::LINGER, close(&wire, unread_input))).await;
+}
+
+/// `false` if the connection ended, or should, before a request began.
+async fn read_head(
+    session: &mut HttpSession,
+    wire: &Wire,
+    port: &Port,
+    timer: &mut Timer,
+) -> Result<bool, Failure> {
+    wire.reset_counts();
+    let size = {
+        let mut read = pin!(session.read_request());
+        let mut give_way = None;
+        let (mut since, mut begun) = (Instant::now(), false);
+        poll_fn(|cx| {
+            if let Poll::Ready(result) = read.as_mut().poll(cx) {
+                return Poll::Ready(result.or_else(|error| classify(&error, wire)));
+            }
+            match wire.counts().read {
+                size if size > limits::HEAD_SIZE => return Poll::Ready(Err(Failure::HeadTooLarge)),
+                1.. if !begun => (since, begun, give_way) = (Instant::now(), true, None),
+                _ => {}
+            }
+            // A connection in steady use is never closed between requests, where the client could not
+            // tell whether its next one ran. It learns of a drain from `Connection: close`.
+            if give_way.is_none() {
+                std::task::ready!(timer.poll_until(cx, since + limits::GIVE_WAY_AFTER));
+            }
+            let asked = give_way
+                .get_or_insert_with(|| Box::pin(asked_to_leave(port, begun)))
+                .as_mut()
+                .poll(cx)
+                .is_ready();
+            if !asked {
+                std::task::ready!(timer.poll_until(
+                    cx,
+                    since + if begun { limits::HEAD_TIMEOUT } else { limits::KEEPALIVE_TIMEOUT }
+                ));
+            }
+            Poll::Ready(if begun { Err(Failure::HeadTimeout) } else { Ok(None) })
+        })
+        .await?
+    };
+    match size {
+        None => Ok(false),
+        Some(size) if size > limits::HEAD_SIZE => Err(Failure::HeadTooLarge),
+        Some(_) if has_ambiguous_framing(session) => Err(Failure::BadRequest),
+        Some(_) => Ok(true),
+    }
+}
+
+async fn asked_to_leave(port: &Port, request_begun: bool) {
+    tokio::select! {
+        () = port.workers.crowded.notified() => {}
+        () = port.closing(), if !request_begun => {}
+    }
+}
+
+fn classify(error: &pingora_core::Error, wire: &Wire) -> Result<Option<usize>, Failure> {
+    let too_many = error.root_cause().downcast_ref() == Some(&httparse::Error::TooManyHeaders);
+    match error.etype() {
+        ErrorType::ConnectionClosed | ErrorType::ReadError => Ok(None),
+        _ if too_many || wire.counts().read > limits::HEAD_SIZE => Err(Failure::HeadTooLarge),
+        _ => Err(Failure::BadRequest),
+    }
+}
+
+/// Pingora would settle these, but whatever stands in front of us may have settled them the other way.
+fn has_ambiguous_framing(session: &HttpSession) -> bool {
+    let mut codings = session.req_header().headers.get_all(header::TRANSFER_ENCODING).iter();
+    let Some(coding) = codings.next() else { return false };
+    let is_length =
+        |line: &[u8]| line.get(..15).is_some_and(|name| name.eq_ignore_ascii_case(b"content-length:"));
+    !coding.as_bytes().eq_ignore_ascii_case(b"chunked")
+        || codings.next().is_some()
+        || session.get_headers_raw_bytes().split(|byte| *byte == b'\n').any(is_length)
+}
+
+fn refuse(session: &mut HttpSession, failure: Failure) -> Result<(), Broken> {
+    let (head, body) = failure.response(None)?;
+    session.set_server_keepalive(None);
+    at_once(session.write_response_header(Box::new(head)))?;
+    at_once(session.write_body(&body)).map(drop)
+}
+
+/// A close with input unread is a reset, which can destroy a response that the client has yet to read.
+async fn close(wire: &Wire, linger: bool) -> std::io::Result<()> {
+    wire.enqueue_shutdown();
+    poll_fn(|cx| wire.poll_send(cx)).await?;
+    while linger && !poll_fn(|cx| wire.poll_chunk(cx)).await?.is_empty() {}
+    Ok(())
+}
+
+impl Http1<'_> {
+    fn reuse(mut self) -> Option<Stream> {
+        if !self.session.will_keepalive() || !self.session.is_body_done() {
+            return None;
+        }
+        let (stream, pipelined) = self.session.reuse().now_or_never()?.ok()??.into_parts();
+        if let Some(bytes) = pipelined {
+            self.wire.unread(bytes);
+        }
+        Some(stream)
+    }
+}
+
+impl Source for Http1<'_> {
+    fn poll_frame(&mut self, cx: &mut Context<'_>) -> Poll<Result<Frame, Broken>> {
+        let polled = poll_once(cx, self.session.read_body_bytes());
+        self.malformed |= matches!(polled, Poll::Ready(Err(_)));
+        polled.map_ok(|data| Frame::of(data, self.session.is_body_done()))
+    }
+}
+
+impl Sink for Http1<'_> {
+    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Broken>> {
+        self.wire.poll_room(cx).map_err(Broken::from)
+    }
+
+    fn send(&mut self, frame: Frame) -> Result<(), Broken> {
+        if !frame.data().is_empty() {
+            at_once(self.session.write_body(frame.data()))?;
+        }
+        if frame.is_last() {
+            at_once(self.session.finish_body())?;
+        }
+        Ok(())
+    }
+
+    fn poll_flush(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Broken>> {
+        self.wire.poll_send(cx).map_err(Broken::from)
+    }
+}
+
+impl Client for Http1<'_> {
+    fn head(&self) -> &RequestHeader {
+        self.session.req_header()
+    }
+
+    fn head_mut(&mut self) -> &mut RequestHeader {
+        self.session.req_header_mut()
+    }
+
+    fn has_body(&self) -> bool {
+        self.has_body
+    }
+
+    /// While the body is still to be read, its reads tell instead.
+    fn poll_gone(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        if self.malformed || self.session.is_body_done() { self.wire.poll_closed(cx) } else { Poll::Pending }
+    }
+
+    fn discard_arrived_body(&mut self) {
+        let cx = &mut Context::from_waker(Waker::noop());
+        let mut budget = limits::REPLAY_SIZE;
+        while budget > 0
+            && !self.session.is_body_done()
+            && let Poll::Ready(Ok(frame)) = self.poll_frame(cx)
+        {
+            budget = budget.saturating_sub(frame.data().len() + 1);
+        }
+    }
+
+    fn send_head(&mut self, mut head: ResponseHeader, has_body: bool) -> Result<(), Broken> {
+        let old_client = self.head().version == Version::HTTP_10;
+        head.set_version(Version::HTTP_11);
+        if head.status.is_informational() {
+            if old_client {
+                return Ok(());
+            }
+        } else {
+            if self.malformed || self.port.is_closing() || !self.session.is_body_done() {
+                self.session.set_server_keepalive(None);
+            }
+            let bodiless =
+                matches!(head.status.as_u16(), 204 | 304) || self.head().method == http::Method::HEAD;
+            match (head.headers.contains_key(header::CONTENT_LENGTH) || bodiless, has_body) {
+                (true, _) => {}
+                (false, false) => head.set_content_length(0)?,
+                (false, true) if old_client => {
+                    self.unframed = true;
+                    self.session.set_server_keepalive(None);
+                }
+                (false, true) => head.insert_header(header::TRANSFER_ENCODING, "chunked")?,
+            }
+        }
+        at_once(self.session.write_response_header(Box::new(head)))
+    }
+
+    fn abort(&mut self) {
+        self.aborted = true;
+        _ = self.wire.poll_send(&mut Context::from_waker(Waker::noop()));
+        if self.unframed {
+            self.wire.abort();
+        }
+    }
+}

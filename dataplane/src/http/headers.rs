@@ -1,0 +1,250 @@
+//! What must and must not cross the proxy in a head.
+
+use bytes::Bytes;
+use http::uri::{Authority, PathAndQuery};
+use http::{HeaderMap, HeaderName, HeaderValue, Method, Uri, Version, header};
+use pingora_core::protocols::http::authority::validate_request_authority;
+use pingora_http::{RequestHeader, ResponseHeader};
+
+use super::Failure;
+use crate::body::Broken;
+use crate::connection::Connection;
+use crate::router;
+
+/// The longest DNS name, with a dot and a port.
+const MAX_AUTHORITY: usize = 260;
+
+impl From<Broken> for Failure {
+    fn from(_: Broken) -> Self {
+        Self::BadRequest
+    }
+}
+
+/// What [`prepare`] learnt of a request.
+pub(super) struct Prepared {
+    /// As the client sent it. Empty for HTTP/1.0 without one.
+    pub authority: HeaderValue,
+    pub expects_continue: bool,
+    pub upgrade: bool,
+}
+
+/// Makes a request fit to be matched and forwarded: one Host, a normalised path in origin form, nothing
+/// that belongs to the client's connection, and forwarding headers that are ours.
+pub(super) fn prepare(
+    head: &mut RequestHeader,
+    has_body: bool,
+    connection: &Connection,
+) -> Result<Prepared, Failure> {
+    if head.method == Method::CONNECT {
+        return Err(Failure::Connect);
+    }
+    let authority = authority(head)?;
+    normalize_target(head)?;
+    if head.headers.contains_key(header::CONTENT_LENGTH) && !has_one_plain_length(&head.headers) {
+        return Err(Failure::BadRequest);
+    }
+    let has_token =
+        |name, wanted: &[u8]| tokens(&head.headers, name).any(|token| token.eq_ignore_ascii_case(wanted));
+    let expects_continue =
+        has_body && head.version != Version::HTTP_10 && has_token(header::EXPECT, b"100-continue");
+    let takes_trailers = has_token(header::TE, b"trailers");
+    // After an upgrade to h2c, a client could send the backend requests that no route has matched.
+    let may_upgrade = head.version == Version::HTTP_11
+        && !has_body
+        && has_token(header::CONNECTION, b"upgrade")
+        && !has_token(header::UPGRADE, b"h2c");
+    let upgrade = head.headers.get(header::UPGRADE).filter(|_| may_upgrade).cloned();
+
+    for name in unwanted(&head.headers, |name| name == header::EXPECT || is_forwarding(name.as_str())) {
+        head.remove_header(&name);
+    }
+    let prepared = Prepared { authority, expects_continue, upgrade: upgrade.is_some() };
+    add_ours(head, &prepared, upgrade, takes_trailers, has_body, connection)?;
+    Ok(prepared)
+}
+
+fn add_ours(
+    head: &mut RequestHeader,
+    prepared: &Prepared,
+    upgrade: Option<HeaderValue>,
+    takes_trailers: bool,
+    has_body: bool,
+    connection: &Connection,
+) -> Result<(), Broken> {
+    if let Some(protocol) = upgrade {
+        head.insert_header(header::CONNECTION, "upgrade")?;
+        head.insert_header(header::UPGRADE, protocol)?;
+    }
+    if takes_trailers {
+        head.insert_header(header::TE, "trailers")?;
+    }
+    if !has_body
+        && matches!(head.method, Method::POST | Method::PUT | Method::PATCH)
+        && !head.headers.contains_key(header::CONTENT_LENGTH)
+    {
+        head.insert_header(header::CONTENT_LENGTH, "0")?;
+    }
+    if head.version == Version::HTTP_2 && head.headers.get_all(header::COOKIE).iter().nth(1).is_some() {
+        let cookies: Vec<_> =
+            head.headers.get_all(header::COOKIE).iter().map(HeaderValue::as_bytes).collect();
+        head.insert_header(header::COOKIE, cookies.join(&b"; "[..]))?;
+    }
+    if prepared.authority.is_empty() {
+        head.insert_header(header::HOST, "localhost")?;
+    } else {
+        head.append_header("X-Forwarded-Host", prepared.authority.clone())?;
+    }
+    head.append_header("X-Forwarded-For", connection.client_text.clone())?;
+    head.append_header(
+        "X-Forwarded-Proto",
+        HeaderValue::from_static(if connection.tls.is_some() { "https" } else { "http" }),
+    )?;
+    head.append_header("X-Forwarded-Port", connection.port_text.clone())?;
+    head.append_header("X-Real-IP", connection.client_text.clone())?;
+    head.append_header("X-Request-ID", request_id()?)?;
+    Ok(())
+}
+
+fn request_id() -> Result<HeaderValue, Broken> {
+    let random = fastrand::u128(..);
+    let digits: [u8; 32] = std::array::from_fn(|place| match (random >> (4 * place)).to_le_bytes() {
+        [byte, ..] if byte & 15 < 10 => b'0' + (byte & 15),
+        [byte, ..] => b'a' + (byte & 15) - 10,
+    });
+    Ok(HeaderValue::from_bytes(&digits)?)
+}
+
+fn authority(head: &mut RequestHeader) -> Result<HeaderValue, Failure> {
+    if head.version == Version::HTTP_2 {
+        // Pingora has already done this for HTTP/1: one Host at most, which agrees with the target.
+        validate_request_authority(head).map_err(Broken::from)?;
+        if let Some(authority) = head.uri.authority().cloned() {
+            head.insert_header(header::HOST, authority.as_str()).map_err(Broken::from)?;
+        }
+    }
+    match head.headers.get(header::HOST) {
+        Some(host) if is_authority(host.as_bytes()) => Ok(host.clone()),
+        None if head.version == Version::HTTP_10 && head.raw_path().starts_with(b"/") => {
+            Ok(HeaderValue::from_static(""))
+        }
+        _ => Err(Failure::BadRequest),
+    }
+}
+
+/// A host that is a name or an IP address, and perhaps a port. A redirect quotes it, so nothing else will do.
+fn is_authority(text: &[u8]) -> bool {
+    let name_length = match text {
+        [b'[', ..] if Authority::try_from(text).is_ok() => {
+            text.iter().position(|byte| *byte == b']').map_or(0, |bracket| bracket + 1)
+        }
+        _ => text.iter().take_while(|byte| byte.is_ascii_alphanumeric() || b"-._".contains(byte)).count(),
+    };
+    let port_is_valid = match text.get(name_length..) {
+        Some([b':', digits @ ..]) => digits.iter().all(u8::is_ascii_digit),
+        rest => rest == Some(&[]),
+    };
+    name_length > 0 && text.len() <= MAX_AUTHORITY && port_is_valid
+}
+
+fn normalize_target(head: &mut RequestHeader) -> Result<(), Failure> {
+    let raw = head.raw_path();
+    let absolute = head.uri.scheme().is_some()
+        || [&b"http://"[..], b"https://"]
+            .iter()
+            .any(|scheme| raw.get(..scheme.len()).is_some_and(|start| start.eq_ignore_ascii_case(scheme)));
+    if !head.raw_path_is_utf8() || !(absolute || raw.starts_with(b"/")) {
+        return Err(Failure::BadRequest);
+    }
+    let path = router::path(head.uri.path()).ok_or(Failure::BadRequest)?;
+    if let Some(path) = (path != head.uri.path()).then(|| path.into_owned()) {
+        set_path(head, &path)?;
+    } else if absolute {
+        let target = head.uri.path_and_query().filter(|target| target.as_str().starts_with('/')).cloned();
+        head.set_uri(target.map_or_else(Uri::default, Uri::from));
+    }
+    Ok(())
+}
+
+/// Replaces the path, and keeps the query as it came.
+pub(super) fn set_path(head: &mut RequestHeader, path: &str) -> Result<(), Broken> {
+    let target = head.uri.query().map_or_else(|| path.to_owned(), |query| format!("{path}?{query}"));
+    head.set_uri(PathAndQuery::from_maybe_shared(Bytes::from(target))?.into());
+    Ok(())
+}
+
+/// Removes what belongs to the backend's connection. The client's side frames the body afresh.
+pub(super) fn prepare_response(head: &mut ResponseHeader) -> Result<(), Broken> {
+    // Any other coding would reach the client unannounced.
+    if !tokens(&head.headers, header::TRANSFER_ENCODING).all(|coding| coding.eq_ignore_ascii_case(b"chunked"))
+    {
+        return Err(Broken);
+    }
+    // Pingora has checked that repeated lengths agree.
+    let length = tokens(&head.headers, header::CONTENT_LENGTH)
+        .next()
+        .filter(|_| !has_one_plain_length(&head.headers))
+        .map(<[u8]>::to_vec);
+    if let Some(length) = length {
+        head.insert_header(header::CONTENT_LENGTH, length)?;
+    }
+    let upgrade = head.headers.get(header::UPGRADE).filter(|_| head.status == 101).cloned();
+    for name in unwanted(&head.headers, |_| false) {
+        head.remove_header(&name);
+    }
+    if let Some(protocol) = upgrade {
+        head.insert_header(header::CONNECTION, "upgrade")?;
+        head.insert_header(header::UPGRADE, protocol)?;
+    }
+    Ok(())
+}
+
+fn has_one_plain_length(headers: &HeaderMap) -> bool {
+    let mut lengths = headers.get_all(header::CONTENT_LENGTH).iter();
+    lengths
+        .next()
+        .is_some_and(|length| !length.is_empty() && length.as_bytes().iter().all(u8::is_ascii_digit))
+        && lengths.next().is_none()
+}
+
+fn tokens(headers: &HeaderMap, name: HeaderName) -> impl Iterator<Item = &[u8]> {
+    headers
+        .get_all(name)
+        .into_iter()
+        .flat_map(|value| value.as_bytes().split(|byte| *byte == b','))
+        .map(<[u8]>::trim_ascii)
+}
+
+/// The hop-by-hop headers that are present, those that `Connection` names, and those that are `also` unwanted.
+fn unwanted(headers: &HeaderMap, also: impl Fn(&HeaderName) -> bool) -> Vec<HeaderName> {
+    let is_hop_by_hop = |name: &str| {
+        matches!(
+            name,
+            "connection" | "keep-alive" | "proxy-connection" | "te" | "transfer-encoding" | "upgrade"
+        )
+    };
+    let mut names: Vec<_> =
+        headers.keys().filter(|name| is_hop_by_hop(name.as_str()) || also(name)).cloned().collect();
+    if !names.is_empty() {
+        let listed =
+            tokens(headers, header::CONNECTION).filter(|token| !token.eq_ignore_ascii_case(b"keep-alive"));
+        // A message keeps its length and its Host, whatever it says of them.
+        names.extend(
+            listed
+                .filter_map(|token| HeaderName::from_bytes(token).ok())
+                .filter(|name| name != header::CONTENT_LENGTH && name != header::HOST),
+        );
+    }
+    names
+}
+
+/// Some backends read `_` as `-`, so those spellings count too.
+fn is_forwarding(name: &str) -> bool {
+    let starts_like = |known: &str| {
+        name.len() >= known.len()
+            && name.bytes().zip(known.bytes()).all(|(a, b)| a == b || (a, b) == (b'_', b'-'))
+    };
+    starts_like("x-forwarded-")
+        || ["forwarded", "x-real-ip", "x-request-id"]
+            .iter()
+            .any(|known| name.len() == known.len() && starts_like(known))
+}

@@ -1,0 +1,94 @@
+//! What can interrupt an exchange: its deadlines, idleness, and the loss of its lease.
+
+use std::future::poll_fn;
+use std::pin::pin;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use futures::future::BoxFuture;
+use tokio::time::Instant;
+
+use super::Failure;
+use crate::gateway::Lease;
+use crate::limits;
+use crate::timer::Timer;
+
+/// An exchange that ends sooner never pays for watching its lease.
+const WATCH_LEASE_AFTER: Duration = Duration::from_millis(250);
+
+pub(super) struct Watchdog<'a> {
+    timer: &'a mut Timer,
+    request: Option<Instant>,
+    attempt: Option<Instant>,
+    active: Instant,
+    /// The lease, and when to begin watching it.
+    unwatched: Option<(Lease<'a>, Instant)>,
+    lost: Option<BoxFuture<'a, ()>>,
+}
+
+impl<'a> Watchdog<'a> {
+    pub fn new(
+        timer: &'a mut Timer,
+        started: Instant,
+        timeout: Option<Duration>,
+        lease: Option<Lease<'a>>,
+    ) -> Self {
+        let unwatched = lease.map(|lease| (lease, started + WATCH_LEASE_AFTER));
+        Self {
+            timer,
+            request: timeout.map(|timeout| started + timeout),
+            attempt: None,
+            active: started,
+            unwatched,
+            lost: None,
+        }
+    }
+
+    pub fn set_attempt_timeout(&mut self, timeout: Option<Duration>) {
+        self.attempt = timeout.map(|timeout| Instant::now() + timeout);
+    }
+
+    /// A request's timeouts end with its upgrade. What follows is not a response.
+    pub fn clear_deadlines(&mut self) {
+        (self.request, self.attempt) = (None, None);
+    }
+
+    pub fn note_activity(&mut self) {
+        self.active = Instant::now();
+    }
+
+    pub fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Failure> {
+        loop {
+            if self.lost.as_mut().is_some_and(|lost| lost.as_mut().poll(cx).is_ready()) {
+                self.lost = None;
+                return Poll::Ready(Failure::Revoked);
+            }
+            // A route that sets a timeout has said how long a silent backend may take.
+            let mut next = match (self.request, self.attempt) {
+                (Some(request), Some(attempt)) if attempt < request => {
+                    (attempt, Some(Failure::BackendTimeout))
+                }
+                (Some(request), _) => (request, Some(Failure::RequestTimeout)),
+                (None, Some(attempt)) => (attempt, Some(Failure::BackendTimeout)),
+                (None, None) => (self.active + limits::IDLE_TIMEOUT, Some(Failure::Idle)),
+            };
+            if let Some((_, from)) = self.unwatched.filter(|(_, from)| *from < next.0) {
+                next = (from, None);
+            }
+            ready!(self.timer.poll_until(cx, next.0));
+            match next.1 {
+                Some(failure) => return Poll::Ready(failure),
+                None => self.lost = self.unwatched.take().map(|(lease, _)| Box::pin(lease.lost()) as _),
+            }
+        }
+    }
+
+    pub async fn guard<T>(&mut self, work: impl Future<Output = T>) -> Result<T, Failure> {
+        let mut work = pin!(work);
+        poll_fn(|cx| match work.as_mut().poll(cx) {
+            Poll::Ready(value) => Poll::Ready(Ok(value)),
+            Poll::Pending => self.poll(cx).map(Err),
+        })
+        .await
+    }
+}

@@ -1,0 +1,32 @@
+//! Everything that touches traffic.
+//!
+//! ```text
+//! Update ─▶ Proxy ─▶ config::Builder ─▶ Snapshot (immutable, swapped whole)
+//!                                          │
+//! listen ─▶ connection ─┬▶ http::{h1, h2} ─▶ exchange ─▶ filters ─▶ forward ─▶ upstream::Call
+//!                       └▶ stream::{tcp, udp} ───────────────────────────────▶ upstream::Backend
+//! ```
+//!
+//! Each worker is a thread with a runtime of its own, and a connection stays on one. A request takes no
+//! lock that an update takes.
+
+mod body;
+mod config;
+mod connection;
+mod gateway;
+mod http;
+pub mod limits;
+mod listen;
+mod proxy;
+pub mod router;
+mod share;
+mod stream;
+pub mod subscription;
+mod telemetry;
+mod timer;
+mod tls;
+mod upstream;
+mod wire;
+mod workers;
+
+pub use proxy::Proxy;

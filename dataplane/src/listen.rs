@@ -1,0 +1,149 @@
+//! Ports: bound and closed as the config changes.
+
+use std::io;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, mpsc};
+use std::time::Duration;
+
+use socket2::{Domain, Socket, TcpKeepalive, Type};
+use tokio::net::TcpListener;
+use tokio::time::sleep;
+use tokio_util::sync::CancellationToken;
+
+use crate::gateway::Gateway;
+use crate::workers::Workers;
+use crate::{connection, stream, telemetry};
+
+/// How long to leave a client in the backlog when there is no room for it.
+const BACK_OFF: Duration = Duration::from_millis(25);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Address {
+    pub socket: SocketAddr,
+    pub udp: bool,
+}
+
+/// What a port's connections share.
+pub(crate) struct Port {
+    pub number: u16,
+    pub gateway: Arc<Gateway>,
+    pub workers: Arc<Workers>,
+    /// For each request to read, since the token takes a lock.
+    closing: AtomicBool,
+    closed: CancellationToken,
+}
+
+impl Port {
+    /// Whether connections should end as soon as they can do so cleanly.
+    pub fn is_closing(&self) -> bool {
+        self.closing.load(Ordering::Relaxed)
+    }
+
+    pub async fn closing(&self) {
+        self.closed.cancelled().await;
+    }
+}
+
+/// Dropping it closes the port, and returns once the address is free again.
+pub(crate) struct Bound {
+    port: Arc<Port>,
+    ended: mpsc::Receiver<()>,
+}
+
+impl Drop for Bound {
+    fn drop(&mut self) {
+        self.port.closing.store(true, Ordering::Relaxed);
+        self.port.closed.cancel();
+        _ = self.ended.recv();
+    }
+}
+
+pub(crate) fn listen(address: Address, gateway: &Arc<Gateway>, workers: &Arc<Workers>) -> io::Result<Bound> {
+    let socket = bind(address)?;
+    let port = Arc::new(Port {
+        number: address.socket.port(),
+        gateway: gateway.clone(),
+        workers: workers.clone(),
+        closing: AtomicBool::new(false),
+        closed: CancellationToken::new(),
+    });
+    let (running, ended) = mpsc::channel();
+    let bound = Bound { port: port.clone(), ended };
+    workers.spawn(port.number, async move {
+        let result = if address.udp {
+            stream::udp::serve(socket.into(), &port).await
+        } else {
+            accept(socket, &port).await
+        };
+        if let Err(error) = result {
+            tracing::error!(address = %address.socket, %error, "cannot serve the port");
+        }
+        drop(running);
+    });
+    Ok(bound)
+}
+
+fn bind(Address { socket: address, udp }: Address) -> io::Result<Socket> {
+    let socket =
+        match Socket::new(Domain::for_address(address), if udp { Type::DGRAM } else { Type::STREAM }, None) {
+            // "Every interface" on a host without IPv6.
+            Err(_) if address.is_ipv6() && address.ip().is_unspecified() => {
+                return bind(Address {
+                    socket: SocketAddr::new(IpAddr::V4(Ipv4Addr::UNSPECIFIED), address.port()),
+                    udp,
+                });
+            }
+            socket => socket?,
+        };
+    socket.set_nonblocking(true)?;
+    if address.is_ipv6() {
+        socket.set_only_v6(false)?;
+    }
+    if !udp {
+        socket.set_reuse_address(true)?;
+        // Accepted sockets inherit both.
+        socket.set_tcp_nodelay(true)?;
+        socket.set_tcp_keepalive(&TcpKeepalive::new().with_time(Duration::from_mins(2)))?;
+    }
+    socket.bind(&address.into())?;
+    if !udp {
+        socket.listen(i32::from(u16::MAX))?;
+    }
+    Ok(socket)
+}
+
+async fn accept(socket: Socket, port: &Arc<Port>) -> io::Result<()> {
+    let serve = |client, peer: SocketAddr| {
+        port.workers.serve(connection::serve(client, peer.ip().to_canonical(), port.clone()))
+    };
+    let listener = TcpListener::from_std(socket.into())?;
+    while let Some(accepted) = port.closed.run_until_cancelled(listener.accept()).await {
+        // It leaves this worker's runtime, since another may serve it.
+        match accepted.and_then(|(client, peer)| Ok((client.into_std()?, peer))) {
+            Ok((client, peer)) => {
+                while port.workers.connections() >= port.workers.capacity && !port.is_closing() {
+                    make_room(port, "too many connections").await;
+                }
+                serve(client, peer);
+            }
+            Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
+            Err(error) => make_room(port, &error.to_string()).await,
+        }
+    }
+    // The kernel has already told these clients that they are connected.
+    let listener = listener.into_std()?;
+    while let Ok((client, peer)) = listener.accept() {
+        client.set_nonblocking(true)?;
+        serve(client, peer);
+    }
+    Ok(())
+}
+
+async fn make_room(port: &Port, cause: &str) {
+    if telemetry::may_log() {
+        tracing::warn!(port = port.number, cause, "cannot take a client for now; closing idle connections");
+    }
+    port.workers.crowded.notify_waiters();
+    sleep(BACK_OFF).await;
+}

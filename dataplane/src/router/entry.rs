@@ -1,0 +1,153 @@
+//! One match of one rule, and its precedence.
+
+use std::borrow::Cow;
+use std::cmp::Reverse;
+use std::sync::Arc;
+
+use http::{HeaderMap, HeaderName, Method};
+use percent_encoding::percent_decode_str;
+use propylon_ir::{self as ir, Name};
+use regex::bytes::Regex;
+
+pub struct Request<'a> {
+    /// As [`host`](super::host) gives it.
+    pub host: &'a str,
+    /// As [`path`](super::path) gives it.
+    pub path: &'a str,
+    pub query: &'a str,
+    pub method: &'a Method,
+    pub headers: &'a HeaderMap,
+}
+
+/// Where a match stands. Between equal matches, the least wins.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Origin {
+    pub created: i64,
+    pub route: Name,
+    pub rule: usize,
+}
+
+pub struct Entry<T> {
+    pub target: T,
+    origin: Origin,
+    pub(super) path: PathMatch,
+    grpc_method: Option<Box<str>>,
+    method: Option<Method>,
+    headers: Box<[(HeaderName, Text)]>,
+    query: Box<[(String, Text)]>,
+}
+
+pub(super) enum PathMatch {
+    Exact(Arc<str>),
+    Regex(Regex),
+    Prefix(Arc<str>),
+}
+
+enum Text {
+    Exact(String),
+    Regex(Regex),
+}
+
+impl<T> Entry<T> {
+    pub fn new(spec: &ir::Match, origin: Origin, target: T) -> Result<Self, String> {
+        let regex = |pattern: &str| ir::regex(pattern).map_err(|error| error.to_string());
+        let text = |text: &ir::Text| match text {
+            ir::Text::Exact(value) => Ok(Text::Exact(value.clone())),
+            ir::Text::Regex(pattern) => regex(pattern).map(Text::Regex),
+        };
+        // Spelt as requests will be.
+        let literal = |path: &str| Arc::from(super::path(path).as_deref().unwrap_or(path));
+        let header = |(name, value): &(String, ir::Text)| {
+            Ok((name.parse().map_err(|_| "a header name is invalid")?, text(value)?))
+        };
+        Ok(Self {
+            target,
+            origin,
+            path: match &spec.path {
+                ir::Path::Exact(path) => PathMatch::Exact(literal(path)),
+                ir::Path::Prefix(path) => PathMatch::Prefix(literal(path)),
+                ir::Path::Regex(pattern) => PathMatch::Regex(regex(pattern)?),
+            },
+            grpc_method: spec.grpc_method.as_deref().map(Into::into),
+            method: spec.method.as_deref().map(str::parse).transpose().map_err(|_| "a method is invalid")?,
+            headers: spec.headers.iter().map(header).collect::<Result<_, String>>()?,
+            query: spec
+                .query
+                .iter()
+                .map(|(name, value)| Ok((name.clone(), text(value)?)))
+                .collect::<Result<_, String>>()?,
+        })
+    }
+
+    pub(super) fn route(&self) -> &Name {
+        &self.origin.route
+    }
+
+    /// The length of the prefix that it matches, if it matches by prefix.
+    pub fn prefix_len(&self) -> usize {
+        if let PathMatch::Prefix(prefix) = &self.path { prefix.len() } else { 0 }
+    }
+
+    /// The least wins. The spec leaves the rank of regexes to us: they come before prefixes, since a
+    /// route for `/` would otherwise hide them all, and the longer pattern comes first.
+    pub(super) fn precedence(&self) -> impl Ord + '_ {
+        // The text of a path decides nothing, since no request matches two of one length.
+        let (sort, length, text) = match &self.path {
+            PathMatch::Exact(path) => (0, path.len(), &**path),
+            PathMatch::Regex(regex) => (1, regex.as_str().len(), ""),
+            PathMatch::Prefix(path) => (2, path.len(), &**path),
+        };
+        let conditions =
+            (self.grpc_method.is_some(), self.method.is_some(), self.headers.len(), self.query.len());
+        (sort, Reverse(length), text, Reverse(conditions), &self.origin)
+    }
+
+    pub(super) fn matches(&self, request: &Request<'_>) -> bool {
+        let path = match &self.path {
+            PathMatch::Exact(path) => request.path == &**path,
+            PathMatch::Regex(regex) => regex.is_match(request.path.as_bytes()),
+            PathMatch::Prefix(path) => request
+                .path
+                .strip_prefix(&**path)
+                .is_some_and(|rest| rest.is_empty() || rest.starts_with('/')),
+        };
+        path && self.grpc_method.as_deref().is_none_or(|method| request.path.split('/').skip(2).eq([method]))
+            && self.method.as_ref().is_none_or(|method| method == request.method)
+            && self
+                .headers
+                .iter()
+                .all(|(name, text)| header(request.headers, name).is_some_and(|value| text.matches(&value)))
+            && self
+                .query
+                .iter()
+                .all(|(name, text)| parameter(request.query, name).is_some_and(|value| text.matches(&value)))
+    }
+}
+
+impl Text {
+    fn matches(&self, value: &[u8]) -> bool {
+        match self {
+            Self::Exact(exact) => exact.as_bytes() == value,
+            Self::Regex(regex) => regex.is_match(value),
+        }
+    }
+}
+
+/// A repeated header is one value, joined by commas.
+fn header<'a>(headers: &'a HeaderMap, name: &HeaderName) -> Option<Cow<'a, [u8]>> {
+    let values = headers.get_all(name).into_iter().map(|value| Cow::Borrowed(value.as_bytes()));
+    values.reduce(|all, next| [&all, &b","[..], &next].concat().into())
+}
+
+/// The first value of a parameter, decoded as a backend would decode it.
+fn parameter<'a>(query: &'a str, wanted: &str) -> Option<Cow<'a, [u8]>> {
+    let decode = |text: &'a str| -> Cow<'a, [u8]> {
+        if text.contains('+') {
+            percent_decode_str(&text.replace('+', " ")).collect()
+        } else {
+            percent_decode_str(text).into()
+        }
+    };
+    let mut pairs = query.split('&').map(|pair| pair.split_once('=').unwrap_or((pair, "")));
+    pairs.find(|(name, _)| *decode(name) == *wanted.as_bytes()).map(|(_, value)| decode(value))
+}

@@ -1,0 +1,29 @@
+//! TLS, TCP and UDP routes.
+
+pub(crate) mod tcp;
+pub(crate) mod udp;
+
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use crate::config::{Listener, Rule};
+use crate::http::Failure;
+use crate::listen::Port;
+use crate::telemetry;
+
+fn rule<'a>(listener: &'a Listener, name: &str) -> Option<&'a Arc<Rule>> {
+    listener.router.route_stream(name).map(|entry| &entry.target).filter(|_| !listener.closed)
+}
+
+/// Whether a connection for this name has anywhere to go.
+pub(crate) fn is_served(listener: &Listener, name: &str) -> bool {
+    rule(listener, name).is_some_and(|rule| rule.has_backend())
+}
+
+fn report(port: &Port, client: IpAddr, rule: Option<&Arc<Rule>>, failure: Failure) {
+    port.gateway.metrics.failure(failure.reason());
+    if rule.is_some() && telemetry::may_log() {
+        let (gateway, route) = (&*port.gateway.name, rule.map(|rule| &*rule.route.name));
+        tracing::warn!(gateway, route, port = port.number, %client, reason = failure.reason(), "a stream failed");
+    }
+}

@@ -1,0 +1,144 @@
+//! Relays datagrams. Each client address has a session: a socket of its own to one endpoint.
+
+use std::cell::RefCell;
+use std::io;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::num::NonZeroUsize;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use lru::LruCache;
+use propylon_ir::Reference;
+use socket2::SockRef;
+use tokio::io::Interest;
+use tokio::net::UdpSocket;
+use tokio::time::{Instant, interval};
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::config::Rule;
+use crate::http::Failure;
+use crate::limits;
+use crate::listen::Port;
+use crate::upstream::{Backend, InFlight};
+
+const DATAGRAM: usize = u16::MAX as usize;
+
+struct Session {
+    socket: Arc<UdpSocket>,
+    backend: Arc<Backend>,
+    grant: Option<Box<Reference>>,
+    in_flight: InFlight,
+    active: Instant,
+    /// The backend has sent something since the last look.
+    answered: Arc<AtomicBool>,
+    replies: AbortOnDropHandle<()>,
+}
+
+pub(crate) async fn serve(socket: std::net::UdpSocket, port: &Arc<Port>) -> io::Result<()> {
+    let socket = Arc::new(UdpSocket::from_std(socket)?);
+    // A session holds a descriptor, and TCP clients need theirs.
+    let capacity =
+        NonZeroUsize::new(limits::UDP_SESSIONS.min(port.workers.capacity / 4)).unwrap_or(NonZeroUsize::MIN);
+    let mut sessions: LruCache<SocketAddr, Session> = LruCache::sparse(capacity);
+    let mut datagram = vec![0; DATAGRAM];
+    let mut ticks = interval(std::time::Duration::from_secs(1));
+    let mut permissions = port.gateway.permissions.subscribe();
+    let mut closing = std::pin::pin!(port.closing());
+    loop {
+        tokio::select! {
+            () = &mut closing => return Ok(()),
+            _ = ticks.tick() => expire(&mut sessions, port),
+            _ = permissions.changed() => expire(&mut sessions, port),
+            Ok((length, client)) = socket.recv_from(&mut datagram) => {
+                if sessions.peek(&client).is_some_and(|session| session.replies.is_finished()) {
+                    sessions.pop(&client);
+                }
+                if let Ok(session) = sessions.try_get_or_insert_mut(client, || open(&socket, client, port).ok_or(())) {
+                    session.active = Instant::now();
+                    // As on any network, a datagram for which there is no room is dropped.
+                    _ = SockRef::from(&*session.socket).send(datagram.get(..length).unwrap_or_default());
+                }
+            }
+        }
+    }
+}
+
+/// Ends the sessions that are idle, or have lost their grant or their endpoint. UDP has no close, so a
+/// client would otherwise go on sending to a pod that is gone.
+fn expire(sessions: &mut LruCache<SocketAddr, Session>, port: &Port) {
+    let (now, snapshot) = (Instant::now(), port.gateway.snapshot.load());
+    let mut ended = Vec::new();
+    for (client, session) in sessions.iter_mut() {
+        if session.answered.swap(false, Ordering::Relaxed) {
+            session.active = now;
+        }
+        let lives = now - session.active < limits::UDP_IDLE_TIMEOUT
+            && session.grant.as_ref().is_none_or(|grant| snapshot.allows(grant))
+            && session.backend.members_now().serves(session.in_flight.0.address);
+        ended.extend((!lives).then_some(*client));
+    }
+    ended.iter().for_each(|client| drop(sessions.pop(client)));
+}
+
+fn open(front: &Arc<UdpSocket>, client: SocketAddr, port: &Port) -> Option<Session> {
+    let snapshot = port.gateway.snapshot.load();
+    let rule = snapshot.listener(port.number, true, "").and_then(|listener| super::rule(listener, ""));
+    let session = rule.ok_or(Failure::NoRoute).and_then(|rule| connect(rule, front, client));
+    session.map_err(|failure| super::report(port, client.ip().to_canonical(), rule, failure)).ok()
+}
+
+fn connect(rule: &Rule, front: &Arc<UdpSocket>, client: SocketAddr) -> Result<Session, Failure> {
+    let choice = rule.choose().ok_or(Failure::InvalidBackend)?;
+    let backend = choice.backend.clone().ok_or(Failure::InvalidBackend)?;
+    let in_flight = backend.members_now().pick(&[]).ok_or(Failure::NoEndpoints)?;
+    let socket = Arc::new(socket_to(in_flight.0.address).map_err(|_| Failure::Unreachable)?);
+    let answered = Arc::<AtomicBool>::default();
+    let replies =
+        tokio::spawn(relay_replies(socket.clone(), Arc::downgrade(front), client, answered.clone()));
+    Ok(Session {
+        socket,
+        backend,
+        grant: choice.needs.clone(),
+        in_flight,
+        active: Instant::now(),
+        answered,
+        replies: AbortOnDropHandle::new(replies),
+    })
+}
+
+fn socket_to(endpoint: SocketAddr) -> io::Result<UdpSocket> {
+    let any = if endpoint.is_ipv4() {
+        IpAddr::V4(Ipv4Addr::UNSPECIFIED)
+    } else {
+        IpAddr::V6(Ipv6Addr::UNSPECIFIED)
+    };
+    let socket = std::net::UdpSocket::bind((any, 0))?;
+    socket.connect(endpoint)?;
+    socket.set_nonblocking(true)?;
+    UdpSocket::from_std(socket)
+}
+
+/// Ends if the endpoint refuses, so that the client's next datagram picks again.
+async fn relay_replies(
+    backend: Arc<UdpSocket>,
+    front: std::sync::Weak<UdpSocket>,
+    client: SocketAddr,
+    answered: Arc<AtomicBool>,
+) {
+    // One buffer for all of a worker's sessions.
+    thread_local!(static BUFFER: RefCell<Vec<u8>> = RefCell::new(vec![0; DATAGRAM]));
+    while backend.ready(Interest::READABLE | Interest::ERROR).await.is_ok_and(|ready| !ready.is_error()) {
+        let relayed = BUFFER.with_borrow_mut(|buffer| {
+            let length = backend.try_recv(buffer)?;
+            answered.store(true, Ordering::Relaxed);
+            _ = front.upgrade().map(|front| {
+                SockRef::from(&*front).send_to(buffer.get(..length).unwrap_or_default(), &client.into())
+            });
+            io::Result::Ok(())
+        });
+        if relayed.is_err_and(|error| error.kind() != io::ErrorKind::WouldBlock) {
+            return;
+        }
+        tokio::task::coop::consume_budget().await;
+    }
+}

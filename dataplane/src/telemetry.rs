@@ -1,0 +1,171 @@
+//! Metrics, and the rationing of logs. Every series belongs to a part of the config, and goes with it.
+
+use std::sync::Weak;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use prometheus::core::{Collector, Desc};
+use prometheus::proto::MetricFamily;
+use prometheus::{Histogram, HistogramOpts, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts};
+
+use crate::proxy::Shared;
+
+const LOGS_PER_SECOND: u64 = 20;
+const CLASSES: [&str; 5] = ["1xx", "2xx", "3xx", "4xx", "5xx"];
+const VALID: &str = "the names of our metrics are valid";
+
+/// Whether a line that traffic can cause may be logged now. The metrics count every one.
+pub(crate) fn may_log() -> bool {
+    // The second, above the count of its lines.
+    static SPENT: AtomicU64 = AtomicU64::new(0);
+    let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs() << 8;
+    let spend = |spent: u64| {
+        if spent & !0xff == now {
+            (spent & 0xff < LOGS_PER_SECOND).then_some(spent + 1)
+        } else {
+            Some(now + 1)
+        }
+    };
+    SPENT.fetch_update(Ordering::Relaxed, Ordering::Relaxed, spend).is_ok()
+}
+
+/// Responses, by the class of their status.
+#[derive(Default)]
+pub(crate) struct Responses([AtomicU64; 5]);
+
+impl Responses {
+    pub fn count(&self, status: u16) {
+        if let Some(count) = self.0.get(usize::from(status / 100).clamp(1, 5) - 1) {
+            count.fetch_add(1, Ordering::Relaxed);
+        }
+    }
+
+    fn export(&self, into: &IntCounterVec, gateway: &str, route: &str) {
+        for (class, count) in CLASSES.iter().zip(&self.0) {
+            if let count @ 1.. = count.load(Ordering::Relaxed) {
+                into.with_label_values(&[gateway, route, class]).inc_by(count);
+            }
+        }
+    }
+}
+
+/// One Gateway's.
+pub(crate) struct Metrics {
+    /// The responses to requests that matched no route.
+    pub unrouted: Responses,
+    pub retries: IntCounter,
+    pub version: IntGauge,
+    duration: Histogram,
+    failures: IntCounterVec,
+    connections: IntGauge,
+    accepted: IntCounter,
+}
+
+pub(crate) struct OpenConnection(IntGauge);
+
+impl Drop for OpenConnection {
+    fn drop(&mut self) {
+        self.0.dec();
+    }
+}
+
+impl Metrics {
+    pub fn new(gateway: &str) -> Self {
+        let opts = |name: &str, help: &str| Opts::new(name, help).const_label("gateway", gateway);
+        let duration = opts(
+            "propylon_http_request_duration_seconds",
+            "From a request's head to the end of its response.",
+        );
+        let buckets =
+            vec![0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0];
+        let failures =
+            opts("propylon_failures_total", "Requests and streams that the proxy answered or ended itself.");
+        Self {
+            unrouted: Responses::default(),
+            retries: IntCounter::with_opts(opts("propylon_http_retries_total", "Attempts after the first."))
+                .expect(VALID),
+            version: IntGauge::with_opts(opts(
+                "propylon_config_version",
+                "The version of the config being served.",
+            ))
+            .expect(VALID),
+            duration: Histogram::with_opts(HistogramOpts::from(duration).buckets(buckets)).expect(VALID),
+            failures: IntCounterVec::new(failures, &["reason"]).expect(VALID),
+            connections: IntGauge::with_opts(opts("propylon_connections", "Clients' open TCP connections."))
+                .expect(VALID),
+            accepted: IntCounter::with_opts(opts(
+                "propylon_connections_total",
+                "Clients' accepted TCP connections.",
+            ))
+            .expect(VALID),
+        }
+    }
+
+    pub fn connection(&self) -> OpenConnection {
+        self.accepted.inc();
+        self.connections.inc();
+        OpenConnection(self.connections.clone())
+    }
+
+    pub fn request(&self, duration: Duration) {
+        self.duration.observe(duration.as_secs_f64());
+    }
+
+    pub fn failure(&self, reason: &str) {
+        self.failures.with_label_values(&[reason]).inc();
+    }
+
+    fn collect(&self) -> impl Iterator<Item = MetricFamily> {
+        let all: [&dyn Collector; 6] =
+            [&self.retries, &self.version, &self.duration, &self.failures, &self.connections, &self.accepted];
+        all.into_iter().flat_map(Collector::collect)
+    }
+}
+
+pub(crate) fn register(proxy: Weak<Shared>) {
+    let identity =
+        Desc::new("propylon_proxy".into(), "The data plane.".into(), Vec::new(), [].into()).expect(VALID);
+    if let Err(error) = prometheus::register(Box::new(Exporter { proxy, identity })) {
+        tracing::error!(%error, "cannot export the proxy's metrics");
+    }
+}
+
+/// Reads the counts from the live config when it is scraped.
+struct Exporter {
+    proxy: Weak<Shared>,
+    identity: Desc,
+}
+
+impl Collector for Exporter {
+    fn desc(&self) -> Vec<&Desc> {
+        vec![&self.identity]
+    }
+
+    fn collect(&self) -> Vec<MetricFamily> {
+        let Some(proxy) = self.proxy.upgrade() else { return Vec::new() };
+        let requests = Opts::new(
+            "propylon_http_requests_total",
+            "Requests that were answered. The route is empty if none matched.",
+        );
+        let requests = IntCounterVec::new(requests, &["gateway", "route", "status"]).expect(VALID);
+        let endpoints = Opts::new(
+            "propylon_backend_endpoints",
+            "A backend's endpoints: healthy, unhealthy by its check, or ejected.",
+        );
+        let endpoints = IntGaugeVec::new(endpoints, &["gateway", "backend", "state"]).expect(VALID);
+        let mut families = Vec::new();
+        for (gateway, served) in &proxy.state.lock().gateways {
+            let metrics = &served.config.gateway().metrics;
+            families.extend(metrics.collect());
+            metrics.unrouted.export(&requests, gateway, "");
+            served.config.routes().for_each(|route| route.responses.export(&requests, gateway, &route.name));
+            for backend in served.config.backends() {
+                for state in backend.endpoint_states() {
+                    endpoints.with_label_values(&[gateway, &*backend.name, state]).inc();
+                }
+            }
+        }
+        families.extend(requests.collect().into_iter().chain(endpoints.collect()));
+        families
+    }
+}

@@ -1,0 +1,15 @@
+//! TLS toward clients and toward backends.
+
+mod originate;
+mod terminate;
+
+use std::sync::atomic::{AtomicU64, Ordering};
+
+pub(crate) use originate::Originator;
+pub(crate) use terminate::{Peer, Terminator, read_hello};
+
+/// A number that no other TLS policy of this process has had, and that is never zero.
+fn unique_id() -> u64 {
+    static NEXT: AtomicU64 = AtomicU64::new(1);
+    NEXT.fetch_add(1, Ordering::Relaxed)
+}

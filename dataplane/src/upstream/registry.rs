@@ -1,0 +1,76 @@
+//! Finds the one shared state for an endpoint, a health check or a TLS policy. Only updates come here.
+
+use std::collections::HashMap;
+use std::net::SocketAddr;
+use std::sync::{Arc, Weak};
+
+use parking_lot::Mutex;
+use propylon_ir::{BackendTls, Certificate, HealthCheck};
+use tokio::runtime::Handle;
+
+use super::Endpoint;
+use super::health::{Health, Probe};
+use crate::tls::Originator;
+
+pub(crate) struct Registry {
+    /// Where probes and DNS run.
+    pub runtime: Handle,
+    endpoints: Mutex<HashMap<SocketAddr, Weak<Endpoint>>>,
+    checks: Mutex<HashMap<CheckKey, Weak<Health>>>,
+    originators: Mutex<HashMap<BackendTls, Vec<Weak<Originator>>>>,
+}
+
+/// The address probed, the check, the TLS policy, and whether it is over HTTP/2.
+type CheckKey = (SocketAddr, HealthCheck, Option<u64>, bool);
+
+impl Registry {
+    pub fn new() -> Self {
+        Self {
+            runtime: Handle::current(),
+            endpoints: Mutex::default(),
+            checks: Mutex::default(),
+            originators: Mutex::default(),
+        }
+    }
+
+    pub fn endpoint(&self, address: SocketAddr) -> Arc<Endpoint> {
+        shared(self.endpoints.lock().entry(address).or_default(), || Arc::new(Endpoint::new(address)))
+    }
+
+    pub(super) fn health(&self, probe: Probe) -> Arc<Health> {
+        let key = (probe.address, probe.check.clone(), probe.tls.as_ref().map(|tls| tls.id), probe.http2);
+        shared(self.checks.lock().entry(key).or_default(), || Health::watch(probe, &self.runtime))
+    }
+
+    pub fn originator(
+        &self,
+        spec: &BackendTls,
+        identity: Option<&Certificate>,
+    ) -> Result<Arc<Originator>, String> {
+        let mut originators = self.originators.lock();
+        let known = originators.entry(spec.clone()).or_default();
+        if let Some(found) =
+            known.iter().filter_map(Weak::upgrade).find(|each| each.identity.as_ref() == identity)
+        {
+            return Ok(found);
+        }
+        Originator::new(spec, identity).map(Arc::new).inspect(|new| known.push(Arc::downgrade(new)))
+    }
+
+    pub fn prune(&self) {
+        self.endpoints.lock().retain(|_, endpoint| endpoint.strong_count() > 0);
+        self.checks.lock().retain(|_, health| health.strong_count() > 0);
+        self.originators.lock().retain(|_, known| {
+            known.retain(|originator| originator.strong_count() > 0);
+            !known.is_empty()
+        });
+    }
+}
+
+fn shared<T>(slot: &mut Weak<T>, make: impl FnOnce() -> Arc<T>) -> Arc<T> {
+    slot.upgrade().unwrap_or_else(|| {
+        let new = make();
+        *slot = Arc::downgrade(&new);
+        new
+    })
+}

@@ -1,0 +1,306 @@
+//! A socket that Pingora's HTTP/1 sessions read and write while we decide when bytes leave.
+//!
+//! A session's writes go to a queue and never wait. So a head and its body leave in one send, and a
+//! request and its response can flow at once through a session that takes `&mut self` for both. The
+//! queue stays bounded because nothing is written until [`Wire::poll_room`] says so.
+
+use std::fmt;
+use std::io::{self, IoSlice};
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+
+use bytes::{Buf, BytesMut};
+use parking_lot::Mutex;
+use pingora_core::protocols::raw_connect::ProxyDigest;
+use pingora_core::protocols::{self as pingora, SocketDigest, TimingDigest};
+use socket2::SockRef;
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::net::TcpStream;
+use tokio_rustls::TlsStream;
+use tokio_util::io::poll_read_buf;
+
+/// A write of this size skips the queue, and a queue of this size is sent before it takes more.
+const BATCH: usize = 16 * 1024;
+
+pub(crate) trait Socket: AsyncRead + AsyncWrite + Unpin + Send + 'static {
+    fn tcp(&self) -> &TcpStream;
+}
+
+impl Socket for TcpStream {
+    fn tcp(&self) -> &TcpStream {
+        self
+    }
+}
+
+impl Socket for TlsStream<TcpStream> {
+    fn tcp(&self) -> &TcpStream {
+        self.get_ref().0
+    }
+}
+
+/// Its handles are all used by one task, so its lock is never contended.
+#[derive(Clone)]
+pub(crate) struct Wire(Arc<Mutex<State>>);
+
+struct State {
+    socket: Box<dyn Socket>,
+    /// Read ahead, and given to the next reader.
+    unread: BytesMut,
+    queue: BytesMut,
+    needs_flush: bool,
+    needs_shutdown: bool,
+    counts: Counts,
+}
+
+/// Bytes since [`Wire::reset_counts`].
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Counts {
+    pub read: usize,
+    pub sent: usize,
+}
+
+impl Wire {
+    pub fn new(socket: impl Socket, unread: BytesMut) -> Self {
+        let (socket, queue, counts) = (Box::new(socket), BytesMut::new(), Counts::default());
+        Self(Arc::new(Mutex::new(State {
+            socket,
+            unread,
+            queue,
+            needs_flush: false,
+            needs_shutdown: false,
+            counts,
+        })))
+    }
+
+    pub fn for_session(&self) -> pingora::Stream {
+        Box::new(Queued(self.clone()))
+    }
+
+    pub fn counts(&self) -> Counts {
+        self.0.lock().counts
+    }
+
+    pub fn reset_counts(&self) {
+        self.0.lock().counts = Counts::default();
+    }
+
+    /// Puts bytes back, ahead of whatever else is unread.
+    pub fn unread(&self, mut bytes: BytesMut) {
+        let mut state = self.0.lock();
+        bytes.extend_from_slice(&state.unread);
+        state.unread = bytes;
+    }
+
+    /// Ready once the peer has closed. What it sends meanwhile is kept, up to a point.
+    pub fn poll_closed(&self, cx: &mut Context<'_>) -> Poll<()> {
+        let state = &mut *self.0.lock();
+        while state.unread.len() < BATCH {
+            let mut bytes = [0; 512];
+            let mut buffer = ReadBuf::new(&mut bytes);
+            if ready!(Pin::new(&mut state.socket).poll_read(cx, &mut buffer)).is_err()
+                || buffer.filled().is_empty()
+            {
+                return Poll::Ready(());
+            }
+            state.unread.extend_from_slice(buffer.filled());
+        }
+        Poll::Pending
+    }
+
+    /// Whether an idle connection is still open and silent. The runtime's knowledge of that is free and
+    /// may be a moment old; `ask_kernel` pays a system call for the present truth.
+    pub fn is_quiet(&self, ask_kernel: bool) -> bool {
+        let pending = self.poll_closed(&mut Context::from_waker(std::task::Waker::noop())).is_pending();
+        let state = self.0.lock();
+        let would_block = || {
+            let peeked = SockRef::from(state.socket.tcp()).peek(&mut [std::mem::MaybeUninit::uninit()]);
+            peeked.is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock)
+        };
+        pending && state.unread.is_empty() && (!ask_kernel || would_block())
+    }
+
+    /// Reads what has arrived, into a buffer that an idle connection does not hold.
+    pub fn poll_chunk(&self, cx: &mut Context<'_>) -> Poll<io::Result<BytesMut>> {
+        let mut chunk = BytesMut::with_capacity(4 * BATCH);
+        ready!(poll_read_buf(Pin::new(&mut self.clone()), cx, &mut chunk))?;
+        Poll::Ready(Ok(chunk))
+    }
+
+    pub fn enqueue(&self, bytes: &[u8]) -> io::Result<()> {
+        let state = &mut *self.0.lock();
+        let mut rest = bytes;
+        if bytes.len() >= BATCH {
+            // If the socket is full, the next flush registers the real waker.
+            let cx = &mut Context::from_waker(std::task::Waker::noop());
+            let both = [IoSlice::new(&state.queue), IoSlice::new(bytes)];
+            if let Poll::Ready(sent) = Pin::new(&mut state.socket).poll_write_vectored(cx, &both)? {
+                let of_queue = sent.min(state.queue.len());
+                state.queue.advance(of_queue);
+                rest.advance(sent - of_queue);
+                state.counts.sent += sent;
+            }
+        }
+        state.queue.extend_from_slice(rest);
+        state.needs_flush = true;
+        Ok(())
+    }
+
+    /// The next flush ends by closing our half of the connection.
+    pub fn enqueue_shutdown(&self) {
+        self.0.lock().needs_shutdown = true;
+    }
+
+    /// Makes the close a reset, which no peer can take for the end of a message.
+    pub fn abort(&self) {
+        _ = SockRef::from(self.0.lock().socket.tcp()).set_linger(Some(std::time::Duration::ZERO));
+    }
+
+    pub fn poll_room(&self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        let mut state = self.0.lock();
+        if state.queue.len() < BATCH { Poll::Ready(Ok(())) } else { state.poll_send(cx) }
+    }
+
+    pub fn poll_send(&self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.0.lock().poll_send(cx)
+    }
+}
+
+impl State {
+    fn poll_send(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        if self.needs_flush {
+            while !self.queue.is_empty() {
+                let sent = ready!(Pin::new(&mut self.socket).poll_write(cx, &self.queue))?;
+                if sent == 0 {
+                    return Poll::Ready(Err(io::ErrorKind::WriteZero.into()));
+                }
+                self.queue.advance(sent);
+                self.counts.sent += sent;
+            }
+            self.queue = BytesMut::new();
+            ready!(Pin::new(&mut self.socket).poll_flush(cx))?;
+            self.needs_flush = false;
+        }
+        if self.needs_shutdown {
+            ready!(Pin::new(&mut self.socket).poll_shutdown(cx))?;
+            self.needs_shutdown = false;
+        }
+        Poll::Ready(Ok(()))
+    }
+}
+
+impl AsyncRead for Wire {
+    fn poll_read(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        let state = &mut *self.0.lock();
+        let before = buffer.filled().len();
+        if state.unread.is_empty() {
+            ready!(Pin::new(&mut state.socket).poll_read(cx, buffer))?;
+        } else {
+            buffer.put_slice(&state.unread.split_to(state.unread.len().min(buffer.remaining())));
+            if state.unread.is_empty() {
+                state.unread = BytesMut::new();
+            }
+        }
+        state.counts.read += buffer.filled().len() - before;
+        Poll::Ready(Ok(()))
+    }
+}
+
+/// Unqueued, for HTTP/2, which batches by itself.
+impl AsyncWrite for Wire {
+    fn poll_write(self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        Pin::new(&mut self.0.lock().socket).poll_write(cx, bytes)
+    }
+
+    fn poll_write_vectored(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        slices: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        Pin::new(&mut self.0.lock().socket).poll_write_vectored(cx, slices)
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        true
+    }
+
+    fn poll_flush(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.0.lock().socket).poll_flush(cx)
+    }
+
+    fn poll_shutdown(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.0.lock().socket).poll_shutdown(cx)
+    }
+}
+
+/// A session's view of the wire. Flushing and closing are not its to do.
+struct Queued(Wire);
+
+impl AsyncRead for Queued {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.0).poll_read(cx, buffer)
+    }
+}
+
+impl AsyncWrite for Queued {
+    fn poll_write(self: Pin<&mut Self>, _: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        Poll::Ready(self.0.enqueue(bytes).map(|()| bytes.len()))
+    }
+
+    fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn poll_shutdown(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Poll::Ready(Ok(()))
+    }
+}
+
+impl fmt::Debug for Queued {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Wire")
+    }
+}
+
+// The rest of Pingora's `IO`, which serves its own pools and logs.
+
+#[async_trait::async_trait]
+impl pingora::Shutdown for Queued {
+    async fn shutdown(&mut self) {}
+}
+
+impl pingora::UniqueID for Queued {
+    fn id(&self) -> pingora::UniqueIDType {
+        0
+    }
+}
+
+impl pingora::GetTimingDigest for Queued {
+    fn get_timing_digest(&self) -> Vec<Option<TimingDigest>> {
+        Vec::new()
+    }
+}
+
+impl pingora::GetProxyDigest for Queued {
+    fn get_proxy_digest(&self) -> Option<Arc<ProxyDigest>> {
+        None
+    }
+}
+
+impl pingora::GetSocketDigest for Queued {
+    fn get_socket_digest(&self) -> Option<Arc<SocketDigest>> {
+        None
+    }
+}
+
+impl pingora::Ssl for Queued {}
+
+impl pingora::Peek for Queued {}

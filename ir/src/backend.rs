@@ -1,0 +1,110 @@
+//! The side that faces Services. A [`Backend`] and its [`Endpoints`] share a name.
+
+use std::net::{IpAddr, SocketAddr};
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Authorities, is_default};
+
+/// One port of a Service, with its policies merged in.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct Backend {
+    #[serde(skip_serializing_if = "is_default")]
+    pub http2: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    pub tls: Option<BackendTls>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub health_check: Option<HealthCheck>,
+    /// Its TLS policy cannot be honoured, so nothing may be sent to it.
+    #[serde(skip_serializing_if = "is_default")]
+    pub closed: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct BackendTls {
+    /// The SNI, and the name to verify unless other names are given.
+    pub hostname: String,
+    /// The system's roots, if there are none.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub authorities: Option<Authorities>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub dns_names: Vec<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub uris: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct HealthCheck {
+    pub interval_ms: u64,
+    pub timeout_ms: u64,
+    pub healthy_threshold: u32,
+    pub unhealthy_threshold: u32,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub port: Option<u16>,
+    pub probe: Probe,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub enum Probe {
+    /// Any 2xx passes if `statuses` is empty. The body must contain `body`.
+    Http {
+        path: String,
+        host: Option<String>,
+        statuses: Vec<u16>,
+        body: String,
+    },
+    Grpc {
+        service: String,
+    },
+    /// The reply must contain `expect`.
+    Tcp {
+        send: String,
+        expect: String,
+    },
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Endpoints {
+    #[serde(skip_serializing_if = "is_default")]
+    pub addresses: Vec<SocketAddr>,
+    /// An ExternalName, which the proxy follows in DNS.
+    #[serde(skip_serializing_if = "is_default")]
+    pub external: Option<External>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct External {
+    pub host: String,
+    pub port: u16,
+    /// Whether it may resolve to an address for which [`is_local`] holds.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub allow_local: bool,
+}
+
+/// Whether an address means the proxy's own pod, node or link, which a cluster's tenants may not call.
+pub fn is_local(address: IpAddr) -> bool {
+    match address.to_canonical() {
+        IpAddr::V4(v4) => v4.is_loopback() || v4.is_link_local() || matches!(v4.octets(), [0, ..]),
+        IpAddr::V6(v6) => v6.is_loopback() || v6.is_unicast_link_local() || v6.is_unspecified(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn local_addresses_are_known_in_every_spelling() {
+        let local = |address: &str| super::is_local(address.parse().unwrap());
+        for address in ["127.9.9.9", "169.254.1.1", "0.0.0.0", "::", "::1", "fe80::1", "::ffff:127.0.0.1"] {
+            assert!(local(address), "{address}");
+        }
+        for address in ["192.0.2.1", "2001:db8::1", "::ffff:192.0.2.1"] {
+            assert!(!local(address), "{address}");
+        }
+    }
+}

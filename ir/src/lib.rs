@@ -1,0 +1,132 @@
+//! What a proxy is told.
+//!
+//! ```text
+//! Gateway   Listener ◀── Route ──▶ Backend ─ Endpoints
+//!                          └─────▶ Grants
+//! ```
+//!
+//! A Gateway's config is a set of [`Resource`]s, each as small as the object that a user wrote. The
+//! same types travel in process and, as JSON, over the stream (see [`wire`]). During an upgrade old
+//! proxies follow a new controller, so defaults stay off the wire: a proxy then meets a field that it
+//! does not know only where somebody uses the feature.
+
+mod backend;
+mod filter;
+mod listener;
+mod route;
+pub mod tls;
+pub mod wire;
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+pub use backend::*;
+pub use filter::*;
+pub use listener::*;
+pub use route::*;
+
+/// The name of a resource, unique within its kind and Gateway.
+pub type Name = Arc<str>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub enum Kind {
+    Gateway,
+    Listener,
+    Route,
+    Backend,
+    Endpoints,
+    Grants,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Id {
+    pub kind: Kind,
+    pub name: Name,
+}
+
+impl fmt::Display for Id {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?} {}", self.kind, self.name)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(untagged)]
+pub enum Resource {
+    Gateway(Arc<Gateway>),
+    Listener(Arc<Listener>),
+    Route(Arc<Route>),
+    Backend(Arc<Backend>),
+    Endpoints(Arc<Endpoints>),
+    Grants(Arc<Grants>),
+}
+
+impl Resource {
+    pub fn kind(&self) -> Kind {
+        match self {
+            Self::Gateway(_) => Kind::Gateway,
+            Self::Listener(_) => Kind::Listener,
+            Self::Route(_) => Kind::Route,
+            Self::Backend(_) => Kind::Backend,
+            Self::Endpoints(_) => Kind::Endpoints,
+            Self::Grants(_) => Kind::Grants,
+        }
+    }
+
+    /// A copy that is safe to show: every private key is replaced.
+    fn redacted(&self) -> Self {
+        match self {
+            Self::Gateway(gateway) => {
+                let mut gateway = Gateway::clone(gateway);
+                gateway.client_certificate.iter_mut().for_each(Certificate::redact);
+                Self::Gateway(Arc::new(gateway))
+            }
+            Self::Listener(listener) => {
+                let mut listener = Listener::clone(listener);
+                listener.certificates.iter_mut().for_each(Certificate::redact);
+                Self::Listener(Arc::new(listener))
+            }
+            Self::Route(_) | Self::Backend(_) | Self::Endpoints(_) | Self::Grants(_) => self.clone(),
+        }
+    }
+}
+
+/// A Gateway's config as the admin port shows it, with its secrets redacted.
+pub fn dump(version: u64, resources: &BTreeMap<Id, Resource>) -> serde_json::Value {
+    let mut kinds: BTreeMap<Kind, BTreeMap<&str, Resource>> = BTreeMap::new();
+    for (id, resource) in resources {
+        kinds.entry(id.kind).or_default().insert(&id.name, resource.redacted());
+    }
+    serde_json::json!({"version": version, "resources": kinds})
+}
+
+/// One atomic change to one Gateway's config.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Update {
+    pub version: u64,
+    /// Whether `changes` is the whole config, so that whatever it omits is gone.
+    pub snapshot: bool,
+    /// `None` removes the resource.
+    pub changes: Vec<(Id, Option<Resource>)>,
+}
+
+/// A proxy's answer to each [`Update`].
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Report {
+    /// The version that it now serves.
+    pub version: u64,
+    /// The resources of that update that it refused, each with the cause.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub refused: Vec<String>,
+    /// Lasting faults, such as a port that cannot be bound.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub faults: Vec<String>,
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}

@@ -1,0 +1,173 @@
+//! Routes of every kind. gRPC is lowered to HTTP matches, and a TLS, TCP or UDP route has one rule
+//! with backends alone.
+
+use regex::bytes::{Regex, RegexBuilder};
+use serde::{Deserialize, Serialize};
+
+use crate::{Filter, Name, is_default};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Route {
+    /// Seconds since the epoch. Between equal matches the older route wins, and then the first by name.
+    #[serde(skip_serializing_if = "is_default")]
+    pub created: i64,
+    pub listeners: Vec<Name>,
+    /// The route's own hostnames, which decide precedence. None means any.
+    #[serde(skip_serializing_if = "is_default")]
+    pub hostnames: Vec<String>,
+    /// Backends are called over HTTP/2.
+    #[serde(skip_serializing_if = "is_default")]
+    pub grpc: bool,
+    pub rules: Vec<Rule>,
+}
+
+/// A rule that neither redirects nor has a backend answers 500. So does an invalid one, which is sent
+/// with its matches alone.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct Rule {
+    #[serde(skip_serializing_if = "is_default")]
+    pub name: Option<String>,
+    pub matches: Vec<Match>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub filters: Vec<Filter>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub backends: Vec<WeightedBackend>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub request_timeout_ms: Option<u64>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub backend_timeout_ms: Option<u64>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub retry: Option<Retry>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct Match {
+    #[serde(skip_serializing_if = "is_default")]
+    pub path: Path,
+    /// The last segment of a gRPC path, whatever the service.
+    #[serde(skip_serializing_if = "is_default")]
+    pub grpc_method: Option<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub method: Option<String>,
+    /// Names are lower case, and none repeats.
+    #[serde(skip_serializing_if = "is_default")]
+    pub headers: Vec<(String, Text)>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub query: Vec<(String, Text)>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Path {
+    Exact(String),
+    /// Whole segments. It has no trailing slash, so the empty prefix matches every path.
+    Prefix(String),
+    Regex(String),
+}
+
+impl Default for Path {
+    fn default() -> Self {
+        Self::Prefix(String::new())
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Text {
+    Exact(String),
+    Regex(String),
+}
+
+/// The most memory that one compiled regex may take.
+const REGEX_SIZE: usize = 256 * 1024;
+
+/// Compiles a user's regex to match a whole value. The translator validates with the same call.
+///
+/// Classes such as `\w` are ASCII, as in RE2, which also keeps them small.
+pub fn regex(pattern: &str) -> Result<Regex, regex::Error> {
+    let build = |pattern: &str| {
+        RegexBuilder::new(pattern).unicode(false).size_limit(REGEX_SIZE).dfa_size_limit(REGEX_SIZE).build()
+    };
+    // Alone first: `a)|(b` would be valid once wrapped, and would escape the anchors.
+    build(pattern)?;
+    build(&format!("^(?:{pattern})$"))
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct WeightedBackend {
+    /// Never zero.
+    pub weight: u32,
+    /// An invalid backend has none: it keeps its share, and answers 500.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub backend: Option<Name>,
+    /// The reference crosses namespaces, and open streams end when this is no longer granted.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub needs: Option<Reference>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub filters: Vec<Filter>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct Retry {
+    pub attempts: u32,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub codes: Vec<u16>,
+    pub backoff_ms: u64,
+}
+
+/// A reference from a kind of route to a Service in another namespace.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Reference {
+    /// The route's namespace, which names the [`Grants`] to look in.
+    pub from: Name,
+    pub to: Grant,
+}
+
+/// What ReferenceGrants allow the routes of one namespace. It stands apart from those routes so that a
+/// stream outlives an edit to its route, and still ends with its grant.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Grants(pub Vec<Grant>);
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct Grant {
+    pub route_kind: String,
+    pub namespace: String,
+    /// Every Service of the namespace, if there is none.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub service: Option<String>,
+}
+
+impl Grants {
+    pub fn allow(&self, wanted: &Grant) -> bool {
+        self.0.iter().any(|grant| {
+            grant.route_kind == wanted.route_kind
+                && grant.namespace == wanted.namespace
+                && (grant.service.is_none() || grant.service == wanted.service)
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::regex;
+
+    #[test]
+    fn a_regex_matches_the_whole_value() {
+        let regex = regex("/a|/b").unwrap();
+        assert!(regex.is_match(b"/b"));
+        assert!(!regex.is_match(b"/a/c") && !regex.is_match(b"/c/b"));
+    }
+
+    #[test]
+    fn a_regex_cannot_escape_its_anchors_or_its_size() {
+        assert!(regex("/a)|(.*").is_err());
+        assert!(matches!(regex("((a{100}){100}){100}"), Err(regex::Error::CompiledTooBig(_))));
+    }
+}

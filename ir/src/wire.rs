@@ -1,0 +1,216 @@
+//! The stream between a controller and a proxy: JSON messages over TLS, each behind a 32-bit length.
+//!
+//! The proxy sends [`Hello`]. The controller sends a refusal, or a snapshot and then
+//! deltas. The proxy answers each with a [`Report`](crate::Report), and only then gets the next.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+use serde_json::{Value, json};
+
+use crate::{Backend, Gateway, Id, Kind, Name, Resource, Update, is_default};
+
+/// The name in the controller's certificate. It is fixed, since only our own CA vouches for it.
+pub const SERVER_NAME: &str = "controller.propylon.internal";
+/// The audience of a proxy's ServiceAccount token.
+pub const AUDIENCE: &str = "propylon.dev";
+/// The controller sends an empty update after this much silence.
+pub const HEARTBEAT: Duration = Duration::from_secs(5);
+/// Either side gives the other up after this much silence.
+pub const PATIENCE: Duration = Duration::from_secs(20);
+/// The longest message that a proxy takes.
+pub const MAX_UPDATE: usize = 1 << 30;
+/// The longest message that a controller takes.
+pub const MAX_REPORT: usize = 1 << 16;
+
+#[derive(Serialize, Deserialize)]
+pub struct Hello {
+    pub token: String,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+struct Message<B: Default> {
+    /// Why the controller will not serve this proxy.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    refusal: Option<String>,
+    version: u64,
+    #[serde(skip_serializing_if = "is_default")]
+    snapshot: bool,
+    /// Kind, name and body. The kind is text, so that one which a proxy does not know is refused alone.
+    changes: Vec<(Value, Name, B)>,
+}
+
+pub fn encode(update: &Update) -> serde_json::Result<Vec<u8>> {
+    let changes =
+        update.changes.iter().map(|(id, body)| (json!(id.kind), id.name.clone(), body.as_ref())).collect();
+    serde_json::to_vec(&Message {
+        refusal: None,
+        version: update.version,
+        snapshot: update.snapshot,
+        changes,
+    })
+}
+
+pub fn encode_refusal(cause: String) -> serde_json::Result<Vec<u8>> {
+    serde_json::to_vec(&Message::<()> { refusal: Some(cause), ..Message::default() })
+}
+
+/// Decodes an update, and lists the resources in it that this version does not understand. Each of
+/// those is replaced by one that fails closed.
+pub fn decode(bytes: &[u8]) -> Result<(Update, Vec<String>), String> {
+    let message: Message<Option<&RawValue>> = serde_json::from_slice(bytes)
+        .map_err(|error| format!("a message does not decode: {}", brief(&error)))?;
+    if let Some(cause) = message.refusal {
+        return Err(format!("the controller refused this proxy: {cause}"));
+    }
+    let mut update = Update { version: message.version, snapshot: message.snapshot, changes: Vec::new() };
+    let mut refused = Vec::new();
+    for (kind, name, body) in message.changes {
+        let Ok(kind) = Kind::deserialize(&kind) else {
+            refused.push(format!("{kind} {name}: unknown kind"));
+            continue;
+        };
+        let id = Id { kind, name };
+        let resource = body.and_then(|body| {
+            strictly(kind, body.get())
+                .inspect_err(|error| refused.push(format!("{id}: {}", brief(error))))
+                .map_or_else(|_| closed(kind, body.get()), Some)
+        });
+        update.changes.push((id, resource));
+    }
+    Ok((update, refused))
+}
+
+/// serde quotes a value of the wrong type, and that could be a key.
+fn brief(error: &serde_json::Error) -> String {
+    let text = error.to_string();
+    match text.split_once(',') {
+        Some((unknown, _)) if text.starts_with("unknown ") => unknown.to_owned(),
+        _ => format!("unexpected content at column {}", error.column()),
+    }
+}
+
+fn strictly(kind: Kind, body: &str) -> serde_json::Result<Resource> {
+    use serde_json::from_str;
+    Ok(match kind {
+        Kind::Gateway => Resource::Gateway(from_str(body)?),
+        Kind::Listener => Resource::Listener(from_str(body)?),
+        Kind::Route => Resource::Route(from_str(body)?),
+        Kind::Backend => Resource::Backend(from_str(body)?),
+        Kind::Endpoints => Resource::Endpoints(from_str(body)?),
+        Kind::Grants => Resource::Grants(from_str(body)?),
+    })
+}
+
+/// A stand-in that claims the same traffic and fails it. Were the resource merely left out, its
+/// requests would fall to a wider listener or route, which may be less guarded.
+fn closed(kind: Kind, body: &str) -> Option<Resource> {
+    let mut body: Value = serde_json::from_str(body).ok()?;
+    match kind {
+        Kind::Gateway => {
+            return Some(Resource::Gateway(Arc::new(Gateway {
+                backend_tls_closed: true,
+                ..Gateway::default()
+            })));
+        }
+        Kind::Backend => {
+            return Some(Resource::Backend(Arc::new(Backend { closed: true, ..Backend::default() })));
+        }
+        Kind::Endpoints | Kind::Grants => return None,
+        Kind::Listener => {
+            keep(&mut body, &["port", "protocol", "hostname"]);
+            body.as_object_mut()?.insert("closed".into(), true.into());
+        }
+        Kind::Route => {
+            keep(&mut body, &["created", "listeners", "hostnames", "grpc", "rules"]);
+            for rule in body.get_mut("rules")?.as_array_mut()? {
+                keep(rule, &["matches"]);
+                for each in rule.get_mut("matches")?.as_array_mut()? {
+                    keep(each, &["path", "grpcMethod", "method", "headers", "query"]);
+                }
+            }
+        }
+    }
+    strictly(kind, &body.to_string()).ok()
+}
+
+fn keep(value: &mut Value, fields: &[&str]) {
+    if let Some(object) = value.as_object_mut() {
+        object.retain(|field, _| fields.contains(&field.as_str()));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Endpoints, Listener, Match, Path, Protocol, Route, Rule};
+
+    fn id(kind: Kind) -> Id {
+        Id { kind, name: "a".into() }
+    }
+
+    fn route() -> Resource {
+        let matches = vec![Match { path: Path::Prefix("/admin".into()), ..Match::default() }];
+        let rules = vec![Rule { matches, ..Rule::default() }];
+        Resource::Route(Arc::new(Route { listeners: vec!["l".into()], rules, ..Route::default() }))
+    }
+
+    #[test]
+    fn an_update_survives_the_wire_with_its_defaults_left_off() {
+        let changes = vec![(id(Kind::Route), Some(route())), (id(Kind::Backend), None)];
+        let update = Update { version: 7, snapshot: false, changes };
+        let bytes = encode(&update).unwrap();
+        assert_eq!(
+            str::from_utf8(&bytes).unwrap(),
+            r#"{"version":7,"changes":[["Route","a",{"listeners":["l"],"rules":[{"matches":[{"path":{"prefix":"/admin"}}]}]}],["Backend","a",null]]}"#
+        );
+        assert_eq!(decode(&bytes).unwrap(), (update, vec![]));
+    }
+
+    #[test]
+    fn what_a_newer_controller_sends_is_refused_alone_and_fails_closed() {
+        let rule = json!({"matches": [{"path": {"prefix": "/admin"}}], "login": true,
+                          "backends": [{"weight": 1, "backend": "b"}]});
+        let message = json!({"version": 2, "changes": [
+            ["Route", "a", {"listeners": ["l"], "rules": [rule]}],
+            ["Listener", "a", {"port": 80, "protocol": "Http", "login": true}],
+            ["Novelty", "a", {}],
+            ["Endpoints", "a", {}],
+        ]});
+        let (update, refused) = decode(message.to_string().as_bytes()).unwrap();
+        let listener = Listener {
+            port: 80,
+            protocol: Protocol::Http,
+            hostname: None,
+            certificates: vec![],
+            client_validation: None,
+            closed: true,
+        };
+        assert_eq!(
+            update.changes,
+            [
+                (id(Kind::Route), Some(route())),
+                (id(Kind::Listener), Some(Resource::Listener(Arc::new(listener)))),
+                (id(Kind::Endpoints), Some(Resource::Endpoints(Arc::new(Endpoints::default())))),
+            ]
+        );
+        assert_eq!(
+            refused,
+            [
+                "Route a: unknown field `login`",
+                "Listener a: unknown field `login`",
+                "\"Novelty\" a: unknown kind"
+            ]
+        );
+    }
+
+    #[test]
+    fn a_decoding_error_never_quotes_a_key() {
+        let message = json!({"changes": [["Gateway", "a", {"clientCertificate": "PRIVATE, KEY"}]]});
+        let (_, refused) = decode(message.to_string().as_bytes()).unwrap();
+        assert!(matches!(&refused[..], [only] if !only.contains("PRIVATE")), "{refused:?}");
+    }
+}

@@ -1,0 +1,86 @@
+//! `propylon controller`: what the Helm chart runs.
+
+use std::net::SocketAddr;
+
+use anyhow::Result;
+use clap::Args;
+use propylon_admin::Readiness;
+use propylon_controller::cluster::{self, Options, Template};
+use propylon_controller::{Environment, Proxies};
+use propylon_crds::policy::GatewayParametersSpec;
+
+use crate::options::Tenancy;
+use crate::process::Process;
+
+const PROXY_ADMIN_PORT: u16 = 9901;
+
+/// Reconcile a cluster's Gateways, run proxies for each, and serve them their config.
+#[derive(Args)]
+pub struct Controller {
+    /// The namespace of the controller's Service, Lease and Secret.
+    #[arg(long, env = "POD_NAMESPACE")]
+    namespace: String,
+    /// The name of its Service and Lease. Its Secret is NAME-ca.
+    #[arg(long, default_value = "propylon")]
+    name: String,
+    /// This replica's name in the Lease.
+    #[arg(long, env = "POD_NAME")]
+    identity: String,
+    /// The image that proxies run.
+    #[arg(long, value_name = "IMAGE")]
+    proxy_image: String,
+    #[arg(long, value_name = "POLICY", default_value = "IfNotPresent")]
+    proxy_image_pull_policy: String,
+    /// The GatewayClass that --default-parameters is for.
+    #[arg(long, value_name = "NAME", default_value = "propylon")]
+    default_class: String,
+    /// A GatewayParameters spec, which holds for that class unless it has a parametersRef.
+    #[arg(long, value_name = "JSON", default_value = "{}", value_parser = GatewayParametersSpec::from_json)]
+    default_parameters: GatewayParametersSpec,
+    /// Where proxies connect. The Service has the same port.
+    #[arg(long, value_name = "IP:PORT", default_value = "[::]:9900")]
+    listen: SocketAddr,
+    /// Where /healthz, /readyz, /metrics and /config are served.
+    #[arg(long, value_name = "IP:PORT", default_value = "[::]:9901")]
+    admin: SocketAddr,
+    #[command(flatten)]
+    tenancy: Tenancy,
+}
+
+impl Controller {
+    pub async fn run(self) -> Result<()> {
+        let readiness = Readiness::default();
+        let unready = readiness.awaiting("the API server");
+        let mut process = Process::start(self.admin, readiness.clone()).await?;
+        let template = Template {
+            image: self.proxy_image,
+            image_pull_policy: self.proxy_image_pull_policy,
+            controller: format!("{}.{}.svc:{}", self.name, self.namespace, self.listen.port()),
+            admin_port: PROXY_ADMIN_PORT,
+        };
+        let environment = Environment {
+            proxies: Proxies::Provisioned,
+            admin_port: Some(PROXY_ADMIN_PORT),
+            external_hosts: self.tenancy.external_hosts,
+            local_backends: false,
+            class_parameters: [(self.default_class, self.default_parameters)].into(),
+        };
+        let listener = crate::process::listen(self.listen, "--listen").await?;
+        let options = Options {
+            namespace: self.namespace,
+            name: self.name,
+            identity: self.identity,
+            listener,
+            template,
+        };
+        let (engine, leader) = tokio::select! {
+            started = cluster::control(environment, &readiness, options) => started?,
+            () = process.stop_requested() => return Ok(()),
+        };
+        drop(unready);
+        process.show_config(move || engine.dump());
+        process.stop_requested().await;
+        leader.resign().await;
+        Ok(())
+    }
+}

@@ -1,0 +1,59 @@
+//! Flags that several subcommands share.
+
+use std::num::NonZeroUsize;
+use std::time::Duration;
+
+use anyhow::Result;
+use clap::Args;
+use propylon_dataplane::Proxy;
+
+use crate::process::Process;
+
+#[derive(Args)]
+pub struct Serving {
+    /// Worker threads. The default is the container's CPU limit, or else the number of cores.
+    #[arg(long, value_name = "N")]
+    threads: Option<NonZeroUsize>,
+    /// How long to keep accepting after SIGTERM, while a load balancer withdraws this proxy.
+    #[arg(long, value_name = "DURATION", default_value = "0s", value_parser = duration)]
+    drain_delay: Duration,
+    /// How long to wait after that for requests to finish.
+    #[arg(long, value_name = "DURATION", default_value = "60s", value_parser = duration)]
+    drain_timeout: Duration,
+}
+
+fn duration(text: &str) -> Result<Duration, String> {
+    propylon_crds::spec::milliseconds(text).map(Duration::from_millis)
+}
+
+impl Serving {
+    pub fn start(&self, process: &Process) -> Result<Proxy> {
+        let proxy = Proxy::start(self.threads.map_or_else(std::thread::available_parallelism, Ok)?)?;
+        let shown = proxy.clone();
+        process.show_config(move || shown.dump());
+        Ok(proxy)
+    }
+
+    /// Serves until a signal, and then drains. A second signal ends the drain.
+    pub async fn until_drained(&self, proxy: &Proxy, process: &mut Process) {
+        process.stop_requested().await;
+        tracing::info!("draining");
+        let _unready = process.readiness.awaiting("the end of the drain");
+        let drain = async {
+            tokio::time::sleep(self.drain_delay).await;
+            proxy.drain(self.drain_timeout).await;
+        };
+        tokio::select! {
+            () = drain => {}
+            () = process.stop_requested() => {}
+        }
+    }
+}
+
+#[derive(Args)]
+pub struct Tenancy {
+    /// An outside host that a cluster's ExternalName Services may name: a hostname, a wildcard such as
+    /// '*.example.com', or '*' for all. Repeat it for several.
+    #[arg(long = "allow-external-host", value_name = "HOST")]
+    pub external_hosts: Vec<String>,
+}

@@ -1,0 +1,54 @@
+//! `propylon proxy`: what a Gateway's pods run.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+
+use anyhow::{Result, bail};
+use clap::Args;
+use propylon_admin::Readiness;
+use propylon_dataplane::subscription::Subscription;
+use propylon_ir::Authorities;
+
+use crate::options::Serving;
+use crate::process::Process;
+
+/// Serve one Gateway, with its config from a controller. The controller starts these itself.
+#[derive(Args)]
+pub struct Follow {
+    /// The Gateway's name in logs and metrics. The token decides whose config is served.
+    #[arg(long, value_name = "NAMESPACE/NAME")]
+    gateway: String,
+    #[arg(long, value_name = "HOST:PORT")]
+    controller: String,
+    /// The certificate of the controller's CA.
+    #[arg(long, value_name = "PEM", allow_hyphen_values = true)]
+    controller_ca: String,
+    /// A ServiceAccount token for the audience propylon.dev.
+    #[arg(long, value_name = "PATH")]
+    token_file: PathBuf,
+    /// Where /healthz, /readyz, /metrics and /config are served.
+    #[arg(long, value_name = "IP:PORT", default_value = "127.0.0.1:9901")]
+    admin: SocketAddr,
+    #[command(flatten)]
+    serving: Serving,
+}
+
+impl Follow {
+    pub async fn run(self) -> Result<()> {
+        let readiness = Readiness::default();
+        let unready = readiness.awaiting("a config from the controller, and its ports");
+        let mut process = Process::start(self.admin, readiness).await?;
+        let proxy = self.serving.start(&process)?;
+        let subscription = Subscription {
+            controller: self.controller,
+            authorities: Authorities(self.controller_ca.into()),
+            token_file: self.token_file,
+            gateway: self.gateway.into(),
+        };
+        // It follows the controller through the drain too, since backends may be rolling as well.
+        tokio::select! {
+            error = subscription.follow(proxy.clone(), unready) => bail!(error),
+            () = self.serving.until_drained(&proxy, &mut process) => Ok(()),
+        }
+    }
+}
