@@ -48,6 +48,9 @@ pub(super) struct Answer {
     in_flight: InFlight,
 }
 
+/// A final head and whether a body follows it, or why there is none.
+type Heard = Result<(ResponseHeader, bool), CallError>;
+
 /// A failed attempt.
 struct Setback {
     failure: Failure,
@@ -172,7 +175,7 @@ impl<'a, C: Client> Forward<'a, C> {
         cx: &mut Context<'_>,
         call: &mut Call,
         interim: &mut u8,
-    ) -> Poll<Result<Result<(ResponseHeader, bool), CallError>, Failure>> {
+    ) -> Poll<Result<Heard, Failure>> {
         self.upload.drive(cx, self.client, call)?;
         while let Poll::Ready(polled) = call.poll_head(cx) {
             let Ok((mut head, has_body)) = polled else { return Poll::Ready(Ok(polled)) };

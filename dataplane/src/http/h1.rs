@@ -20,6 +20,7 @@ use crate::listen::Port;
 use crate::timer::Timer;
 use crate::wire::Wire;
 
+#[allow(clippy::struct_excessive_bools, reason = "they are independent facts, not states")]
 struct Http1<'a> {
     session: HttpSession,
     wire: &'a Wire,

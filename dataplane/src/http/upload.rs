@@ -97,13 +97,10 @@ struct Player<'a, C> {
 impl<C: Client> Source for Player<'_, C> {
     fn poll_frame(&mut self, cx: &mut Context<'_>) -> Poll<Result<Frame, Broken>> {
         let tape = &mut *self.tape;
-        let frame = match tape.frames.as_ref().and_then(|frames| frames.get(tape.position)) {
-            Some(kept) => kept.clone(),
-            None => {
-                let frame = ready!(self.client.poll_frame(cx))?;
-                tape.record(&frame);
-                frame
-            }
+        let frame = if let Some(kept) = tape.frames.as_ref().and_then(|frames| frames.get(tape.position)) {
+            kept.clone()
+        } else {
+            ready!(self.client.poll_frame(cx)).inspect(|frame| tape.record(frame))?
         };
         tape.position += 1;
         Poll::Ready(Ok(frame))

@@ -97,9 +97,12 @@ impl Probe {
             ir::Probe::Http { path, host, statuses, body } => {
                 let (head, mut call) =
                     self.request(self.head(Method::GET, path, host.as_deref())?, None).await?;
-                if !statuses.contains(&head.status.as_u16())
-                    && !(statuses.is_empty() && head.status.is_success())
-                {
+                let expected = if statuses.is_empty() {
+                    head.status.is_success()
+                } else {
+                    statuses.contains(&head.status.as_u16())
+                };
+                if !expected {
                     return Err(format!("it answered {}", head.status.as_u16()));
                 }
                 let (reply, _) = read(&mut call, |reply| contains(reply, body)).await?;

@@ -37,9 +37,11 @@ struct Pool {
     http2: Vec<Multiplexed>,
 }
 
+type Connecting = Shared<BoxFuture<'static, Result<Http2, Arc<io::Error>>>>;
+
 struct Multiplexed {
     /// Requests that arrive during the handshake wait for it, rather than each open a connection.
-    connection: Shared<BoxFuture<'static, Result<Http2, Arc<io::Error>>>>,
+    connection: Connecting,
     streams: Arc<AtomicUsize>,
     used: Instant,
 }
@@ -155,7 +157,7 @@ impl Multiplexed {
         self.streams.load(Ordering::Relaxed) < allowed.unwrap_or(usize::MAX).min(STREAMS as usize)
     }
 
-    fn seat(&mut self) -> (Shared<BoxFuture<'static, Result<Http2, Arc<io::Error>>>>, StreamSeat) {
+    fn seat(&mut self) -> (Connecting, StreamSeat) {
         self.used = Instant::now();
         self.streams.fetch_add(1, Ordering::Relaxed);
         (self.connection.clone(), StreamSeat(self.streams.clone()))

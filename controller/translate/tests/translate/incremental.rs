@@ -1,0 +1,188 @@
+//! After any sequence of events, the result equals a translation from scratch.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, LazyLock};
+
+use proptest::prelude::*;
+use proptest::sample::Index;
+use proptest::test_runner::RngSeed;
+use propylon_crds::{Key, Kind, Object};
+use propylon_ir::{self as ir, Id, Resource};
+use propylon_translate::Installed;
+use propylon_translate::status::Detail;
+
+use crate::world::{self, State, World};
+
+/// Several versions each of a few objects that refer to one another in every way that they can. The
+/// first version of each makes a working whole.
+static VERSIONS: LazyLock<Vec<Arc<Object>>> = LazyLock::new(|| world::objects(include_str!("versions.yaml")));
+
+fn first_versions() -> BTreeMap<Key, Arc<Object>> {
+    VERSIONS.iter().rev().map(|object| (object.key.clone(), object.clone())).collect()
+}
+
+#[derive(Clone, Debug)]
+enum Step {
+    Put(Index),
+    Delete(Index),
+    /// A Secret or a ConfigMap is known only by its metadata.
+    Forget(Index),
+    Uninstall(Option<Index>),
+    Trouble(bool),
+    Settle,
+}
+
+fn step() -> impl Strategy<Value = Step> {
+    prop_oneof![
+        12 => any::<Index>().prop_map(Step::Put),
+        3 => any::<Index>().prop_map(Step::Delete),
+        2 => any::<Index>().prop_map(Step::Forget),
+        1 => any::<Option<Index>>().prop_map(Step::Uninstall),
+        1 => any::<bool>().prop_map(Step::Trouble),
+        8 => Just(Step::Settle),
+    ]
+}
+
+/// A route never arrives before its backends, nor outlasts them.
+fn dangling(state: &State) -> Option<String> {
+    let routes = state.config.iter().filter_map(|((gateway, _), resource)| match resource {
+        Resource::Route(route) => Some((gateway, route)),
+        _ => None,
+    });
+    for (gateway, route) in routes {
+        for name in route.rules.iter().flat_map(|rule| &rule.backends).flat_map(|each| &each.backend) {
+            let has = |kind| state.config.contains_key(&(gateway.clone(), Id { kind, name: name.clone() }));
+            if !has(ir::Kind::Backend) || !has(ir::Kind::Endpoints) {
+                return Some(format!("{gateway} lacks {name}"));
+            }
+        }
+    }
+    None
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 200, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+
+    #[test]
+    fn incremental_equals_from_scratch(starts_whole: bool, steps in prop::collection::vec(step(), 1..60)) {
+        let mut objects = if starts_whole { first_versions() } else { BTreeMap::new() };
+        let mut world = World::new(world::cluster(), objects.values().cloned());
+        let (mut installed, mut trouble) = (Installed::everything(), None);
+        let troubled = Key::new(Kind::Gateway, "infra", "main");
+        for (position, step) in steps.iter().enumerate() {
+            match step {
+                Step::Put(index) => {
+                    let object = index.get(&VERSIONS);
+                    objects.insert(object.key.clone(), object.clone());
+                    world.translator.put(object.clone());
+                }
+                Step::Delete(index) => {
+                    objects.remove(&index.get(&VERSIONS).key);
+                    world.translator.delete(&index.get(&VERSIONS).key);
+                }
+                Step::Forget(index) => {
+                    let fetched: Vec<_> = objects.keys().filter(|key| key.kind.is_fetched()).collect();
+                    if !fetched.is_empty() {
+                        world.translator.put(Arc::new(Object::unfetched((*index.get(&fetched)).clone())));
+                    }
+                }
+                Step::Uninstall(kind) => {
+                    installed = Installed::everything();
+                    kind.inspect(|kind| _ = installed.kinds.remove(kind.get(&Kind::ALL)));
+                    world.translator.set_installed(installed.clone());
+                }
+                Step::Trouble(is_troubled) => {
+                    trouble = is_troubled.then(|| "no room".to_owned());
+                    world.translator.set_trouble(troubled.clone(), trouble.clone());
+                }
+                Step::Settle => {
+                    world.settle();
+                    prop_assert_eq!(dangling(&world.state), None);
+                }
+            }
+            // Every so often, and at the end, the fetches come back and the two are compared.
+            if position % 8 == 7 || position + 1 == steps.len() {
+                objects.values().filter(|object| object.key.kind.is_fetched()).for_each(|object| world.translator.put(object.clone()));
+                world.settle();
+                let mut scratch = World::new(world::cluster(), []);
+                scratch.translator.set_installed(installed.clone());
+                scratch.translator.set_trouble(troubled.clone(), trouble.clone());
+                objects.values().for_each(|object| scratch.translator.put(object.clone()));
+                scratch.settle();
+                prop_assert!(!world.translator.is_waiting());
+                prop_assert_eq!(&world.state, &scratch.state);
+            }
+        }
+    }
+}
+
+fn working_world() -> World {
+    World::new(world::cluster(), first_versions().into_values())
+}
+
+fn second_version(kind: Kind, name: &str) -> Arc<Object> {
+    VERSIONS
+        .iter()
+        .filter(|object| object.key.kind == kind && *object.key.name == *name)
+        .nth(1)
+        .expect("it has one")
+        .clone()
+}
+
+#[test]
+fn pod_churn_touches_only_endpoints() {
+    let mut world = working_world();
+    world.translator.put(second_version(Kind::EndpointSlice, "web-1"));
+    assert_eq!(world.settle(), ["Endpoints apps/web:80"]);
+}
+
+#[test]
+fn what_is_not_yet_fetched_is_not_missing() {
+    let mut world = working_world();
+    let before = world.state.clone();
+    assert_eq!(
+        before.wanted.iter().map(ToString::to_string).collect::<Vec<_>>(),
+        ["Secret infra/cert", "ConfigMap apps/ca"]
+    );
+    before.wanted.iter().for_each(|key| world.translator.put(Arc::new(Object::unfetched(key.clone()))));
+    world.settle();
+    assert!(world.translator.is_waiting());
+    assert_eq!(world.state, before);
+}
+
+#[test]
+fn nothing_is_left_once_every_object_is_deleted() {
+    let mut world = working_world();
+    first_versions().keys().for_each(|key| world.translator.delete(key));
+    world.settle();
+    assert_eq!(world.state, State::default());
+}
+
+#[test]
+fn a_class_claims_only_the_features_that_the_cluster_can_carry() {
+    let mut world = working_world();
+    let features =
+        |world: &World| match &world.state.statuses[&Key::new(Kind::GatewayClass, "", "ours")].detail {
+            Detail::Class { features, .. } => features.clone(),
+            other => panic!("{other:?}"),
+        };
+    let all = features(&world);
+    assert!(all.is_sorted() && !all.contains(&"GatewayListenerFilters"));
+
+    let mut installed = Installed { experimental: [].into(), ..Installed::everything() };
+    installed.kinds.retain(|kind| ![Kind::UdpRoute, Kind::ClusterTrustBundle].contains(kind));
+    world.translator.set_installed(installed);
+    world.settle();
+    let lost: Vec<_> = all.into_iter().filter(|feature| !features(&world).contains(feature)).collect();
+    assert_eq!(
+        lost,
+        [
+            "ClusterTrustBundle",
+            "GatewayAddressRoutability",
+            "GatewayAddressRoutabilityCluster",
+            "HTTPRouteRetryCodes",
+            "HTTPRouteRetryConnectionError",
+            "UDPRoute"
+        ]
+    );
+}

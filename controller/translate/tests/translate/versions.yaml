@@ -1,0 +1,324 @@
+kind: GatewayClass
+metadata: {name: ours}
+spec:
+  controllerName: propylon.dev/gateway-controller
+---
+kind: GatewayClass
+metadata: {name: ours}
+spec:
+  controllerName: example.com/other
+---
+kind: GatewayClass
+metadata: {name: ours}
+spec:
+  controllerName: propylon.dev/gateway-controller
+  parametersRef: {group: propylon.dev, kind: GatewayParameters, namespace: infra, name: shape}
+---
+kind: GatewayParameters
+metadata: {name: shape}
+spec:
+  replicas: 1
+---
+kind: GatewayParameters
+metadata: {name: shape}
+spec:
+  service: {type: ClusterIP}
+---
+kind: Gateway
+metadata: {name: main, uid: u1}
+spec:
+  gatewayClassName: ours
+  allowedListeners: {namespaces: {from: All}}
+  listeners:
+  - {name: http, port: 80, protocol: HTTP, allowedRoutes: {namespaces: {from: All}}}
+  - {name: https, port: 443, protocol: HTTPS, tls: {certificateRefs: [{name: cert}]}, allowedRoutes: {namespaces: {from: All}}}
+  - {name: tcp, port: 81, protocol: TCP, allowedRoutes: {namespaces: {from: All}}}
+---
+kind: Gateway
+metadata: {name: main, uid: u1, generation: 2}
+spec:
+  gatewayClassName: ours
+  defaultScope: All
+  infrastructure: {parametersRef: {group: propylon.dev, kind: GatewayParameters, name: shape}}
+  listeners:
+  - {name: http, port: 80, protocol: HTTP, hostname: "*.example.com", allowedRoutes: {namespaces: {from: Selector, selector: {matchLabels: {team: a}}}}}
+---
+kind: Gateway
+metadata: {name: main, uid: u2}
+spec:
+  gatewayClassName: ours
+  allowedListeners: {namespaces: {from: All}}
+  addresses: [{value: 198.51.100.1}]
+  tls: {backend: {clientCertificateRef: {name: cert}}, frontend: {default: {validation: {caCertificateRefs: [{kind: ConfigMap, namespace: apps, name: ca}]}}}}
+  listeners:
+  - {name: https, port: 443, protocol: HTTPS, tls: {certificateRefs: [{name: cert}]}, allowedRoutes: {namespaces: {from: All}}}
+---
+kind: Gateway
+metadata: {name: second}
+spec:
+  gatewayClassName: ours
+  listeners:
+  - {name: http, port: 80, protocol: HTTP}
+---
+kind: Gateway
+metadata: {name: second}
+spec:
+  gatewayClassName: ours
+  allowedListeners: {namespaces: {from: All}}
+  defaultScope: All
+  listeners:
+  - {name: http, port: 80, protocol: HTTP, allowedRoutes: {namespaces: {from: All}}}
+  - {name: https, port: 443, protocol: HTTPS, tls: {certificateRefs: [{name: cert}]}, allowedRoutes: {namespaces: {from: All}}}
+---
+kind: Service
+metadata: {name: main-propylon, ownerReferences: [{apiVersion: v1, kind: Gateway, name: any, uid: u1}]}
+spec:
+  clusterIPs: [192.0.2.100]
+status: {loadBalancer: {ingress: [{ip: 198.51.100.1}]}}
+---
+kind: Service
+metadata: {name: main-propylon, ownerReferences: [{apiVersion: v1, kind: Gateway, name: any, uid: u2}]}
+spec:
+  clusterIPs: [192.0.2.100]
+status: {loadBalancer: {ingress: [{ip: 198.51.100.1}]}}
+---
+kind: EndpointSlice
+metadata: {name: main-1, labels: {kubernetes.io/service-name: main-propylon}}
+ports: [{name: tcp-80, port: 80}]
+endpoints:
+- {addresses: [192.0.2.50]}
+---
+kind: ListenerSet
+metadata: {name: extra, namespace: apps, creationTimestamp: "2020-01-01T00:00:00Z"}
+spec:
+  parentRef: {name: main, namespace: infra}
+  listeners:
+  - {name: a, port: 80, protocol: HTTP, hostname: a.example.com}
+---
+kind: ListenerSet
+metadata: {name: extra, namespace: apps, creationTimestamp: "2022-01-01T00:00:00Z"}
+spec:
+  parentRef: {name: second, namespace: infra}
+  listeners:
+  - {name: a, port: 443, protocol: HTTPS, hostname: "a.example.com", tls: {certificateRefs: [{name: cert, namespace: infra}]}}
+---
+kind: ListenerSet
+metadata: {name: rival, namespace: apps, creationTimestamp: "2021-01-01T00:00:00Z"}
+spec:
+  parentRef: {name: main, namespace: infra}
+  listeners:
+  - {name: a, port: 80, protocol: HTTP, hostname: a.example.com}
+---
+kind: ListenerSet
+metadata: {name: rival, namespace: apps, creationTimestamp: "2019-01-01T00:00:00Z"}
+spec:
+  parentRef: {name: main, namespace: infra}
+  listeners:
+  - {name: a, port: 80, protocol: TCP}
+---
+kind: Namespace
+metadata: {name: apps, labels: {team: a}}
+---
+kind: Namespace
+metadata: {name: apps, labels: {team: b}}
+---
+kind: HTTPRoute
+metadata: {name: one, namespace: apps, creationTimestamp: "2020-01-01T00:00:00Z"}
+spec:
+  parentRefs: [{name: main, namespace: infra}]
+  rules:
+  - backendRefs: [{name: web, port: 80}]
+---
+kind: HTTPRoute
+metadata: {name: one, namespace: apps, creationTimestamp: "2022-01-01T00:00:00Z"}
+spec:
+  parentRefs: [{kind: ListenerSet, name: extra}, {name: second, namespace: infra}]
+  rules:
+  - backendRefs: [{name: web, port: 80}]
+  - matches: [{path: {value: /cart}}]
+    backendRefs: [{name: cart, namespace: shop, port: 80}]
+---
+kind: HTTPRoute
+metadata: {name: one, namespace: apps, creationTimestamp: "2023-01-01T00:00:00Z"}
+spec:
+  parentRefs: [{name: main, namespace: infra}]
+  rules:
+  - backendRefs: [{name: web, port: 80}]
+---
+kind: HTTPRoute
+metadata: {name: two, namespace: apps, creationTimestamp: "2021-01-01T00:00:00Z"}
+spec:
+  parentRefs: [{name: main, namespace: infra}]
+  rules:
+  - backendRefs: [{name: cart, namespace: shop, port: 80}]
+---
+kind: HTTPRoute
+metadata: {name: two, namespace: apps, creationTimestamp: "2021-01-01T00:00:00Z"}
+spec:
+  parentRefs: [{name: main, namespace: infra}, {kind: ListenerSet, name: extra}]
+  hostnames: [a.example.com]
+  rules:
+  - matches: [{path: {type: RegularExpression, value: "("}}]
+  - backendRefs: [{name: web, port: 80}]
+---
+kind: HTTPRoute
+metadata: {name: two, namespace: apps}
+spec:
+  useDefaultGateways: All
+  rules: [{backendRefs: [{name: web, port: 80}]}]
+---
+kind: GRPCRoute
+metadata: {name: one, namespace: apps}
+spec:
+  parentRefs: [{name: main, namespace: infra}]
+  rules:
+  - backendRefs: [{name: cart, namespace: shop, port: 80}]
+---
+kind: TCPRoute
+metadata: {name: one, namespace: apps}
+spec:
+  parentRefs: [{name: main, namespace: infra}]
+  rules:
+  - backendRefs: [{name: web, port: 80}]
+---
+kind: TCPRoute
+metadata: {name: two, namespace: apps}
+spec:
+  parentRefs: [{name: main, namespace: infra}]
+  rules:
+  - backendRefs: [{name: cart, namespace: shop, port: 80}]
+---
+kind: ReferenceGrant
+metadata: {name: open, namespace: shop}
+spec:
+  from: [{group: gateway.networking.k8s.io, kind: HTTPRoute, namespace: apps}]
+  to: [{group: "", kind: Service}]
+---
+kind: ReferenceGrant
+metadata: {name: open, namespace: shop}
+spec:
+  from: [{group: gateway.networking.k8s.io, kind: TCPRoute, namespace: apps}]
+  to: [{group: "", kind: Service, name: cart}]
+---
+kind: ReferenceGrant
+metadata: {name: open, namespace: shop}
+spec:
+  from: [{group: gateway.networking.k8s.io, kind: HTTPRoute, namespace: other}]
+  to: [{group: "", kind: Service}]
+---
+kind: ReferenceGrant
+metadata: {name: certs}
+spec:
+  from: [{group: gateway.networking.k8s.io, kind: ListenerSet, namespace: apps}]
+  to: [{group: "", kind: Secret}]
+---
+kind: ReferenceGrant
+metadata: {name: ca, namespace: apps}
+spec:
+  from: [{group: gateway.networking.k8s.io, kind: Gateway, namespace: infra}]
+  to: [{group: "", kind: ConfigMap}]
+---
+kind: Service
+metadata: {name: web, namespace: apps}
+spec:
+  ports: [{name: http, port: 80}]
+---
+kind: Service
+metadata: {name: web, namespace: apps}
+spec:
+  ports: [{name: other, port: 80}]
+---
+kind: Service
+metadata: {name: web, namespace: apps}
+spec:
+  type: ExternalName
+  externalName: a.allowed.example
+---
+kind: Service
+metadata: {name: cart, namespace: shop}
+spec:
+  ports: [{name: http, port: 80}]
+---
+kind: Service
+metadata: {name: cart, namespace: shop}
+spec:
+  ports: [{port: 81}]
+---
+kind: EndpointSlice
+metadata: {name: web-1, namespace: apps, labels: {kubernetes.io/service-name: web}}
+ports: [{name: http, port: 8080}]
+endpoints:
+- {addresses: [192.0.2.1]}
+---
+kind: EndpointSlice
+metadata: {name: web-1, namespace: apps, labels: {kubernetes.io/service-name: web}}
+ports: [{name: http, port: 8080}]
+endpoints:
+- {addresses: [192.0.2.2]}
+---
+kind: EndpointSlice
+metadata: {name: web-1, namespace: apps, labels: {kubernetes.io/service-name: other}}
+ports: [{name: http, port: 8080}]
+endpoints:
+- {addresses: [192.0.2.1]}
+---
+kind: EndpointSlice
+metadata: {name: web-2, namespace: apps, labels: {kubernetes.io/service-name: web}}
+ports: [{name: other, port: 9090}]
+endpoints:
+- {addresses: [192.0.2.3]}
+---
+kind: Secret
+metadata: {name: cert}
+stringData: {tls.crt: $CERT, tls.key: $KEY}
+---
+kind: Secret
+metadata: {name: cert}
+stringData: {tls.crt: $CERT, tls.key: $OTHER_KEY}
+---
+kind: ConfigMap
+metadata: {name: ca, namespace: apps}
+data: {ca.crt: $CERT}
+---
+kind: ConfigMap
+metadata: {name: ca, namespace: apps}
+data: {ca.crt: garbage}
+---
+kind: ClusterTrustBundle
+metadata: {name: roots}
+spec: {trustBundle: $CERT}
+---
+kind: BackendTLSPolicy
+metadata: {name: tls, namespace: apps}
+spec:
+  targetRefs: [{group: "", kind: Service, name: web}]
+  validation: {hostname: web.example.com, caCertificateRefs: [{group: "", kind: ConfigMap, name: ca}]}
+---
+kind: BackendTLSPolicy
+metadata: {name: tls, namespace: apps}
+spec:
+  targetRefs: [{group: "", kind: Service, name: web, sectionName: http}]
+  validation: {hostname: web.example.com, caCertificateRefs: [{group: certificates.k8s.io, kind: ClusterTrustBundle, name: roots}]}
+---
+kind: HealthCheckPolicy
+metadata: {name: a, namespace: apps, creationTimestamp: "2021-01-01T00:00:00Z"}
+spec:
+  targetRefs: [{kind: Service, name: web}]
+  tcp: {}
+---
+kind: HealthCheckPolicy
+metadata: {name: a, namespace: apps}
+spec:
+  targetRefs: [{kind: Service, name: absent}]
+---
+kind: HealthCheckPolicy
+metadata: {name: b, namespace: apps, creationTimestamp: "2020-01-01T00:00:00Z"}
+spec:
+  targetRefs: [{kind: Service, name: web}]
+  grpc: {}
+---
+kind: HealthCheckPolicy
+metadata: {name: b, namespace: apps}
+spec:
+  targetRefs: [{kind: Service, name: web, sectionName: http}]
+  interval: 1ms

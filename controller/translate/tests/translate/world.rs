@@ -1,0 +1,90 @@
+//! A translator, and everything that its changes add up to.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Arc, LazyLock};
+
+use propylon_crds::{Key, Kind, Object};
+use propylon_ir::{Id, Resource};
+use propylon_translate::status::Status;
+use propylon_translate::workload::Provision;
+use propylon_translate::{Environment, Proxies, Translator};
+use serde_json::Value;
+
+/// Two certificates, each with its key, as PEM.
+pub static PAIRS: LazyLock<[(String, String); 2]> = LazyLock::new(|| {
+    [(); 2].map(|()| {
+        let made = rcgen::generate_simple_self_signed(["example.com".into()]).expect("a certificate");
+        (made.cert.pem(), made.signing_key.serialize_pem())
+    })
+});
+
+/// Decodes manifests with no schema in the way, as objects from a cluster with other CRDs would be.
+/// `$CERT`, `$KEY` and `$OTHER_KEY` stand for PEM.
+pub fn objects(yaml: &str) -> Vec<Arc<Object>> {
+    let [(certificate, key), (_, other_key)] = &*PAIRS;
+    let pems = [("$CERT", certificate), ("$KEY", key), ("$OTHER_KEY", other_key)];
+    let yaml = pems.iter().fold(yaml.to_owned(), |yaml, (name, pem)| yaml.replace(name, &format!("{pem:?}")));
+    let decode = |document: Value| {
+        let kind = Kind::ALL.into_iter().find(|kind| document["kind"] == kind.name()).expect("a known kind");
+        let mut metadata = document["metadata"].clone();
+        metadata.as_object_mut().expect("metadata").entry("namespace").or_insert("infra".into());
+        Arc::new(Object::decode(kind, &serde_json::from_value(metadata).expect("valid metadata"), &document))
+    };
+    serde_saphyr::from_multiple(&yaml).expect("valid YAML").into_iter().map(decode).collect()
+}
+
+pub fn cluster() -> Environment {
+    Environment {
+        proxies: Proxies::Provisioned,
+        admin_port: Some(9901),
+        external_hosts: vec!["*.allowed.example".into()],
+        local_backends: false,
+        class_parameters: BTreeMap::new(),
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct State {
+    pub config: BTreeMap<(Key, Id), Resource>,
+    pub statuses: BTreeMap<Key, Status>,
+    pub provisions: BTreeMap<Key, Provision>,
+    pub wanted: BTreeSet<Key>,
+}
+
+pub struct World {
+    pub translator: Translator,
+    pub state: State,
+}
+
+impl World {
+    pub fn new(environment: Environment, objects: impl IntoIterator<Item = Arc<Object>>) -> Self {
+        let mut world = Self { translator: Translator::new(environment), state: State::default() };
+        objects.into_iter().for_each(|object| world.translator.put(object));
+        world.settle();
+        world
+    }
+
+    /// Returns what it changed in the config.
+    pub fn settle(&mut self) -> Vec<String> {
+        fn set<K: Ord, V>(map: &mut BTreeMap<K, V>, (key, value): (K, Option<V>)) {
+            match value {
+                Some(value) => map.insert(key, value),
+                None => map.remove(&key),
+            };
+        }
+        let changes = self.translator.take_changes();
+        let mut touched = Vec::new();
+        for (gateway, resources) in changes.config {
+            for (id, resource) in resources {
+                touched.push(id.to_string());
+                set(&mut self.state.config, ((gateway.clone(), id), resource));
+            }
+        }
+        changes.statuses.into_iter().for_each(|change| set(&mut self.state.statuses, change));
+        changes.provisions.into_iter().for_each(|change| set(&mut self.state.provisions, change));
+        for (key, wanted) in changes.wanted {
+            _ = if wanted { self.state.wanted.insert(key) } else { self.state.wanted.remove(&key) };
+        }
+        touched
+    }
+}
