@@ -9,6 +9,8 @@ use http::HeaderMap;
 
 use crate::wire::Wire;
 
+const SMALL_FRAME: usize = 4096;
+
 #[derive(Clone, Debug)]
 pub(crate) enum Frame {
     Data(Bytes),
@@ -134,6 +136,8 @@ impl Source for RecvStream {
                 self.flow_control().release_capacity(data.len())?;
                 // Only the next poll tells an end from a reset, which `is_end_stream` may also report.
                 let ended = self.is_end_stream() && matches!(self.poll_data(cx), Poll::Ready(None));
+                // A frame is a slice of what was read with it, and keeping a tiny one would keep all that.
+                let data = if data.len() < SMALL_FRAME { Bytes::copy_from_slice(&data) } else { data };
                 Frame::of(Some(data), ended)
             }
             None => ready!(self.poll_trailers(cx))?

@@ -3,6 +3,7 @@
 //! [`h1`] and [`h2`] turn a connection into [`Client`]s. [`exchange`] makes each request safe, routes it
 //! and runs its filters, and [`forward`] gets it an answer. Message framing is Pingora's.
 
+mod chunks;
 mod cors;
 mod exchange;
 mod failure;
@@ -33,6 +34,8 @@ trait Client: Source + Sink + Send {
     fn poll_gone(&mut self, cx: &mut Context<'_>) -> Poll<()>;
     /// Passes over what has arrived of the request's body, which may spare the connection a close.
     fn discard_arrived_body(&mut self) {}
+    /// Takes no further request from a connection on which this one's end is in doubt.
+    fn distrust(&mut self) {}
     /// Queues an interim or the final head.
     fn send_head(&mut self, head: ResponseHeader, has_body: bool) -> Result<(), Broken>;
     /// Ends a response that has begun, in a way that cannot be taken for its end.

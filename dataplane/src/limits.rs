@@ -18,6 +18,8 @@ pub const LISTENER_GRACE: Duration = Duration::from_secs(5);
 
 /// For the head of a request or a response, and for a ClientHello.
 pub const HEAD_SIZE: usize = 64 * 1024;
+/// For a request, and for an HTTP/1 response. The pieces of an HTTP/2 cookie count as one.
+pub const HEADERS: usize = 256;
 pub const HTTP2_STREAMS: u32 = 128;
 pub const HTTP2_STREAM_WINDOW: u32 = 256 * 1024;
 /// A connection whose client cancels more streams than this in a second is closed.

@@ -51,6 +51,8 @@ struct State {
     needs_flush: bool,
     needs_shutdown: bool,
     counts: Counts,
+    /// A copy of what sessions have read, while someone wants it.
+    tap: Option<Vec<u8>>,
 }
 
 /// Bytes since [`Wire::reset_counts`].
@@ -69,6 +71,7 @@ impl Wire {
             queue,
             needs_flush: false,
             needs_shutdown: false,
+            tap: None,
             counts,
         })))
     }
@@ -83,6 +86,15 @@ impl Wire {
 
     pub fn reset_counts(&self) {
         self.0.lock().counts = Counts::default();
+    }
+
+    /// Starts keeping a copy of what sessions read, until [`Self::untap`].
+    pub fn tap(&self) {
+        self.0.lock().tap = Some(Vec::new());
+    }
+
+    pub fn untap(&self) -> Vec<u8> {
+        self.0.lock().tap.take().unwrap_or_default()
     }
 
     /// Puts bytes back, ahead of whatever else is unread.
@@ -246,7 +258,12 @@ impl AsyncRead for Queued {
         cx: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.0).poll_read(cx, buffer)
+        let before = buffer.filled().len();
+        ready!(Pin::new(&mut self.0).poll_read(cx, buffer))?;
+        if let Some(tap) = &mut self.0.0.lock().tap {
+            tap.extend_from_slice(buffer.filled().get(before..).unwrap_or_default());
+        }
+        Poll::Ready(Ok(()))
     }
 }
 

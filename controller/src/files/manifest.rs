@@ -9,6 +9,7 @@ use propylon_crds::schema::{Schema, Step, Violation};
 use propylon_crds::{GATEWAY_GROUP, GROUP, Key, Kind, Object};
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
+use serde_saphyr::budget::BudgetBreach;
 
 use super::locate;
 
@@ -49,6 +50,10 @@ pub(super) fn documents<T: DeserializeOwned, E>(
             max_documents: usize::MAX,
             max_events: usize::MAX,
             max_nodes: usize::MAX,
+            max_aliases: usize::MAX,
+            max_anchors: usize::MAX,
+            max_merge_keys: usize::MAX,
+            max_recorded_anchor_events: MAX_ALIASED,
             enforce_alias_anchor_ratio: false,
         },
     };
@@ -65,14 +70,28 @@ pub fn parse(name: &str, bytes: &[u8]) -> Result<Option<Vec<Arc<Object>>>, Error
     let mut file: Option<File> = None;
     documents(bytes, |index, document: Result<Value, _>| {
         let at = |line: Option<u64>| line.map_or_else(|| name.to_owned(), |line| format!("{name}:{line}"));
-        let document =
-            document.map_err(|error| Error::new(at(error.location().map(|place| place.line())), error))?;
+        let document = document
+            .map_err(|error| Error::new(at(error.location().map(|place| place.line())), cause(&error)))?;
         file.get_or_insert_default().add(document).map_err(|(object, violation)| {
             let object = object.map(|object| format!("{object}: ")).unwrap_or_default();
             Error::new(at(locate::line(bytes, index, &violation.path)), format!("{object}{violation}"))
         })
     })?;
     Ok(file.map(|file| file.objects))
+}
+
+fn cause(error: &serde_saphyr::Error) -> String {
+    use serde_saphyr::Error::{AliasError, AliasReplayLimitExceeded, Budget};
+    match error {
+        AliasError { error, .. } => cause(error),
+        Budget { breach: BudgetBreach::Depth { .. }, .. } => {
+            format!("it nests deeper than {MAX_DEPTH} levels.")
+        }
+        Budget { .. } | AliasReplayLimitExceeded { .. } => {
+            format!("its anchors and aliases expand too far. The limit is {MAX_ALIASED} nodes.")
+        }
+        _ => error.to_string(),
+    }
 }
 
 #[derive(Default)]

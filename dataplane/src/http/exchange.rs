@@ -175,6 +175,9 @@ async fn fail(
     timer: &mut Timer,
     filter: impl Fn(&mut ResponseHeader) -> Result<(), Broken>,
 ) {
+    if matches!(failure, Failure::BadRequest | Failure::Connect) {
+        client.distrust();
+    }
     let response = failure
         .response(Some(client.head()))
         .and_then(|(mut head, body)| filter(&mut head).map(|()| (head, body)));

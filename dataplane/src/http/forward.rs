@@ -156,6 +156,9 @@ impl<'a, C: Client> Forward<'a, C> {
         match poll_fn(|cx| self.poll_head(cx, &mut call, &mut interim)).await? {
             Ok((head, has_body)) => Ok(Answer { head, has_body, call, in_flight }),
             Err(CallError::Malformed) => Err(Failure::BadResponse.into()),
+            Err(CallError::Declined) => {
+                Err(Setback { failure: Failure::Reset, outcome: Some(Outcome::Unsent), refused: false })
+            }
             Err(error) => {
                 if !call.reused {
                     endpoint.eject("it closed a new connection without an answer");

@@ -12,6 +12,7 @@ use pingora_core::protocols::http::v1::server::HttpSession;
 use pingora_http::{RequestHeader, ResponseHeader};
 use tokio::time::{Instant, timeout};
 
+use super::chunks::Chunks;
 use super::{Client, Failure, exchange};
 use crate::body::{Broken, Frame, Sink, Source, at_once, poll_once};
 use crate::connection::Connection;
@@ -26,6 +27,8 @@ struct Http1<'a> {
     wire: &'a Wire,
     port: &'a Port,
     has_body: bool,
+    /// Set for a chunked body.
+    chunks: Option<Chunks>,
     /// The request's framing broke, so nothing after it can be trusted.
     malformed: bool,
     /// Only the close will end the response's body.
@@ -41,22 +44,25 @@ pub(crate) async fn serve(wire: Wire, connection: &Connection) {
         session.set_read_timeout(None);
         session.set_pipelining_enabled(true);
         session.set_close_on_response_before_downstream_finish(false);
-        match read_head(&mut session, &wire, &connection.port, &mut timer).await {
-            Ok(true) => {}
-            Ok(false) => break false,
+        wire.tap();
+        let read = read_head(&mut session, &wire, &connection.port, &mut timer).await;
+        let chunks = match read.and_then(|begun| begun.then(|| vet(&session, &wire.untap())).transpose()) {
+            Ok(Some(chunks)) => chunks,
+            Ok(None) => break false,
             Err(failure) => {
                 connection.port.gateway.metrics.failure(failure.reason());
                 connection.port.gateway.metrics.unrouted.count(failure.status());
                 _ = refuse(&mut session, failure);
                 break true;
             }
-        }
+        };
         let has_body = !session.is_body_done();
         let mut client = Http1 {
             session,
             wire: &wire,
             port: &connection.port,
             has_body,
+            chunks,
             malformed: false,
             unframed: false,
             aborted: false,
@@ -117,7 +123,6 @@ async fn read_head(
     match size {
         None => Ok(false),
         Some(size) if size > limits::HEAD_SIZE => Err(Failure::HeadTooLarge),
-        Some(_) if has_ambiguous_framing(session) => Err(Failure::BadRequest),
         Some(_) => Ok(true),
     }
 }
@@ -138,15 +143,25 @@ fn classify(error: &pingora_core::Error, wire: &Wire) -> Result<Option<usize>, F
     }
 }
 
-/// Pingora would settle these, but whatever stands in front of us may have settled them the other way.
-fn has_ambiguous_framing(session: &HttpSession) -> bool {
+/// Refuses what Pingora would repair or settle, since whatever stands in front of us may have settled it
+/// the other way. For a chunked body, returns the state of its check after the bytes `received` so far.
+fn vet(session: &HttpSession, received: &[u8]) -> Result<Option<Chunks>, Failure> {
+    // They differ if Pingora has escaped a space or a control character in the target.
+    let head = session.get_headers_raw_bytes();
+    let body = received.strip_prefix(&*head).ok_or(Failure::BadRequest)?;
     let mut codings = session.req_header().headers.get_all(header::TRANSFER_ENCODING).iter();
-    let Some(coding) = codings.next() else { return false };
+    let Some(coding) = codings.next() else { return Ok(None) };
     let is_length =
         |line: &[u8]| line.get(..15).is_some_and(|name| name.eq_ignore_ascii_case(b"content-length:"));
-    !coding.as_bytes().eq_ignore_ascii_case(b"chunked")
+    if !coding.as_bytes().eq_ignore_ascii_case(b"chunked")
         || codings.next().is_some()
-        || session.get_headers_raw_bytes().split(|byte| *byte == b'\n').any(is_length)
+        || head.split(|byte| *byte == b'\n').any(is_length)
+    {
+        return Err(Failure::BadRequest);
+    }
+    let mut chunks = Chunks::default();
+    chunks.check(body)?;
+    Ok(Some(chunks))
 }
 
 fn refuse(session: &mut HttpSession, failure: Failure) -> Result<(), Broken> {
@@ -166,7 +181,7 @@ async fn close(wire: &Wire, linger: bool) -> std::io::Result<()> {
 
 impl Http1<'_> {
     fn reuse(mut self) -> Option<Stream> {
-        if !self.session.will_keepalive() || !self.session.is_body_done() {
+        if self.malformed || !self.session.will_keepalive() || !self.session.is_body_done() {
             return None;
         }
         let (stream, pipelined) = self.session.reuse().now_or_never()?.ok()??.into_parts();
@@ -179,7 +194,13 @@ impl Http1<'_> {
 
 impl Source for Http1<'_> {
     fn poll_frame(&mut self, cx: &mut Context<'_>) -> Poll<Result<Frame, Broken>> {
-        let polled = poll_once(cx, self.session.read_body_bytes());
+        if self.chunks.is_some() {
+            self.wire.tap();
+        }
+        let mut polled = poll_once(cx, self.session.read_body_bytes());
+        if let Some(Err(broken)) = self.chunks.as_mut().map(|chunks| chunks.check(&self.wire.untap())) {
+            polled = Poll::Ready(Err(broken));
+        }
         self.malformed |= matches!(polled, Poll::Ready(Err(_)));
         polled.map_ok(|data| Frame::of(data, self.session.is_body_done()))
     }
@@ -227,11 +248,16 @@ impl Client for Http1<'_> {
         let cx = &mut Context::from_waker(Waker::noop());
         let mut budget = limits::REPLAY_SIZE;
         while budget > 0
+            && !self.malformed
             && !self.session.is_body_done()
             && let Poll::Ready(Ok(frame)) = self.poll_frame(cx)
         {
             budget = budget.saturating_sub(frame.data().len() + 1);
         }
+    }
+
+    fn distrust(&mut self) {
+        self.malformed = true;
     }
 
     fn send_head(&mut self, mut head: ResponseHeader, has_body: bool) -> Result<(), Broken> {

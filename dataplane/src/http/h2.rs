@@ -5,7 +5,7 @@ use std::pin::pin;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-use bytes::Bytes;
+use bytes::{Bytes, BytesMut};
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use h2::server::SendResponse;
@@ -117,9 +117,15 @@ async fn stream(
     connection: &Connection,
 ) -> Option<Failure> {
     let (parts, body) = request.into_parts();
-    let mut client =
-        Http2 { head: parts.into(), has_body: !body.is_end_stream(), body, respond, response: None };
-    if poll_fn(|cx| Poll::Ready(client.poll_gone(cx).is_ready())).await {
+    let mut client = Http2 {
+        head: parts.into(),
+        has_body: !body.is_end_stream(),
+        body,
+        backlog: BytesMut::new(),
+        respond,
+        response: None,
+    };
+    if poll_fn(|cx| Poll::Ready(client.respond.poll_reset(cx).is_ready())).await {
         return Some(Failure::ClientGone);
     }
     exchange::serve(&mut client, connection, &mut Timer::default()).await
@@ -129,13 +135,20 @@ struct Http2 {
     head: RequestHeader,
     has_body: bool,
     body: RecvStream,
+    /// What arrived while the exchange was waiting. The stream's window bounds it, whereas frames left
+    /// with `h2` could each keep a whole read buffer.
+    backlog: BytesMut,
     respond: SendResponse<Bytes>,
     response: Option<SendStream<Bytes>>,
 }
 
 impl Source for Http2 {
     fn poll_frame(&mut self, cx: &mut Context<'_>) -> Poll<Result<Frame, Broken>> {
-        self.body.poll_frame(cx)
+        if self.backlog.is_empty() {
+            return self.body.poll_frame(cx);
+        }
+        self.body.flow_control().release_capacity(self.backlog.len())?;
+        Poll::Ready(Ok(Frame::Data(std::mem::take(&mut self.backlog).freeze())))
     }
 }
 
@@ -167,6 +180,11 @@ impl Client for Http2 {
     }
 
     fn poll_gone(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        while self.has_body
+            && let Poll::Ready(Some(Ok(data))) = self.body.poll_data(cx)
+        {
+            self.backlog.extend_from_slice(&data);
+        }
         match &mut self.response {
             Some(response) => response.poll_reset(cx).map(drop),
             None => self.respond.poll_reset(cx).map(drop),

@@ -9,7 +9,7 @@ use pingora_http::{RequestHeader, ResponseHeader};
 use super::Failure;
 use crate::body::Broken;
 use crate::connection::Connection;
-use crate::router;
+use crate::{limits, router};
 
 /// The longest DNS name, with a dot and a port.
 const MAX_AUTHORITY: usize = 260;
@@ -37,6 +37,11 @@ pub(super) fn prepare(
 ) -> Result<Prepared, Failure> {
     if head.method == Method::CONNECT {
         return Err(Failure::Connect);
+    }
+    // Pingora has the same limit for HTTP/1.
+    let pieces = || head.headers.get_all(header::COOKIE).iter().skip(1).count();
+    if head.headers.len() > limits::HEADERS && head.headers.len() - pieces() > limits::HEADERS {
+        return Err(Failure::HeadTooLarge);
     }
     let authority = authority(head)?;
     normalize_target(head)?;

@@ -10,7 +10,7 @@ use std::task::{Context, Poll, ready};
 use bytes::Bytes;
 use h2::client::ResponseFuture;
 use h2::{Reason, RecvStream, SendStream};
-use http::{Uri, Version, header};
+use http::{Method, Uri, Version, header};
 use pingora_core::protocols::http::v1::client::HttpSession;
 use pingora_http::{RequestHeader, ResponseHeader};
 
@@ -43,14 +43,18 @@ struct Http2Call {
     request: SendStream<Bytes>,
     head: ResponseFuture,
     body: Option<RecvStream>,
+    /// The response to a HEAD ends with its head, though some servers go on to send a body.
+    head_only: bool,
     _seat: Option<StreamSeat>,
 }
 
 /// Why there is no response.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum CallError {
-    /// The backend certainly did not act on the request.
+    /// The connection failed before the request left.
     Unsent,
+    /// An HTTP/2 backend has said that it will not act on the request, which is no sign of ill health.
+    Declined,
     /// The connection failed before any answer.
     Unanswered,
     Malformed,
@@ -190,10 +194,16 @@ impl Http2Call {
             .authority(host.as_ref().map_or(&[][..], |host| host.as_bytes()));
         parts.uri = uri.path_and_query(head.raw_path()).build().map_err(io::Error::other)?;
         parts.version = Version::HTTP_2;
+        let head_only = parts.method == Method::HEAD;
         match connection.sender.send_request(http::Request::from_parts(parts, ()), !has_body) {
-            Ok((head, request)) => {
-                Ok(Protocol::Http2(Box::new(Self { connection, request, head, body: None, _seat: seat })))
-            }
+            Ok((head, request)) => Ok(Protocol::Http2(Box::new(Self {
+                connection,
+                request,
+                head,
+                body: None,
+                head_only,
+                _seat: seat,
+            }))),
             Err(error) => {
                 connection.retired.store(true, Ordering::Relaxed);
                 Err(io::Error::new(io::ErrorKind::ConnectionAborted, error))
@@ -207,7 +217,7 @@ impl Http2Call {
                 let (parts, mut body) = response.into_parts();
                 let ended = body.is_end_stream() && matches!(body.poll_data(cx), Poll::Ready(None));
                 self.body = Some(body);
-                Ok((parts.into(), !ended))
+                Ok((parts.into(), !ended && !self.head_only))
             }
             // A GOAWAY fails only the streams that come after its last one.
             Err(error)
@@ -215,7 +225,7 @@ impl Http2Call {
                     && (error.is_go_away() || error.reason() == Some(Reason::REFUSED_STREAM)) =>
             {
                 self.connection.retired.store(true, Ordering::Relaxed);
-                Err(CallError::Unsent)
+                Err(CallError::Declined)
             }
             Err(error) if error.is_library() => Err(CallError::Malformed),
             Err(_) => Err(CallError::Unanswered),

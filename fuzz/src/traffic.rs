@@ -1,0 +1,113 @@
+//! A client's bytes, sent over loopback to a proxy in this process. A backend with a parser of its own
+//! judges what arrives.
+
+use std::io::{Read, Write};
+use std::net::{Ipv4Addr, Shutdown, SocketAddr, TcpListener, TcpStream};
+use std::num::NonZeroUsize;
+use std::sync::LazyLock;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use hyper::body::Incoming;
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper::{Request, Response};
+use hyper_util::rt::TokioIo;
+use propylon_dataplane::{Proxy, router};
+use socket2::SockRef;
+use tokio::runtime::Runtime;
+
+/// Long enough for most answers. An input that is cut short gets none, and waits it out.
+const LISTEN: Duration = Duration::from_millis(5);
+const HUNG: Duration = Duration::from_mins(1);
+
+/// A panic in another thread would otherwise show as no more than a closed connection.
+static PANICKED: AtomicBool = AtomicBool::new(false);
+static RIG: LazyLock<Rig> = LazyLock::new(Rig::start);
+
+struct Rig {
+    plain: SocketAddr,
+    tls: SocketAddr,
+    _running: (Proxy, Runtime),
+}
+
+impl Rig {
+    fn start() -> Self {
+        let report = std::panic::take_hook();
+        std::panic::set_hook(Box::new(move |panic| {
+            PANICKED.store(true, Ordering::SeqCst);
+            report(panic);
+        }));
+        let [backend, plain, tls] = [(); 3].map(|()| TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap());
+        let [plain, tls] = [plain, tls].map(|free| free.local_addr().unwrap());
+        let identity = rcgen::generate_simple_self_signed(["example.com".into()]).unwrap();
+        let manifest = include_str!("traffic.yaml")
+            .replace("PLAIN_PORT", &plain.port().to_string())
+            .replace("TLS_PORT", &tls.port().to_string())
+            .replace("BACKEND_PORT", &backend.local_addr().unwrap().port().to_string())
+            .replace("CHAIN_PEM", &format!("{:?}", identity.cert.pem()))
+            .replace("KEY_PEM", &format!("{:?}", identity.signing_key.serialize_pem()));
+        let update = crate::config::translate(manifest.as_bytes()).unwrap().pop().unwrap();
+        let runtime = Runtime::new().unwrap();
+        runtime.spawn(serve(backend));
+        let proxy = runtime.block_on(async { Proxy::start(NonZeroUsize::MIN) }).unwrap();
+        let report = runtime.block_on(proxy.apply("default/fuzz".into(), update));
+        assert!(report.faults.is_empty() && report.refused.is_empty(), "{report:?}");
+        let answer = send(plain, b"GET / HTTP/1.1\r\nHost: a\r\n\r\n", HUNG);
+        assert!(answer.starts_with(b"HTTP/1.1 200 "), "{}", answer.escape_ascii());
+        Self { plain, tls, _running: (proxy, runtime) }
+    }
+}
+
+async fn serve(listener: TcpListener) {
+    listener.set_nonblocking(true).unwrap();
+    let listener = tokio::net::TcpListener::from_std(listener).unwrap();
+    loop {
+        let socket = TokioIo::new(listener.accept().await.unwrap().0);
+        let connection = http1::Builder::new().max_headers(1024).serve_connection(socket, service_fn(judge));
+        tokio::spawn(async move {
+            let error = connection.await.err();
+            assert!(!error.as_ref().is_some_and(hyper::Error::is_parse), "the backend read {error:?}");
+        });
+    }
+}
+
+/// A smuggled request would lack our headers, and a misread path would pass the rule for `/private`.
+async fn judge(request: Request<Incoming>) -> hyper::Result<Response<String>> {
+    let values = |name| Vec::from_iter(request.headers().get_all(name));
+    assert_eq!(values("x-real-ip"), ["127.0.0.1"], "{request:?}");
+    assert_eq!(values("x-forwarded-for"), ["127.0.0.1"], "{request:?}");
+    assert_eq!((values("host").len(), values("x_forwarded_for").len()), (1, 0), "{request:?}");
+    let path = request.uri().path();
+    assert!(request.uri().authority().is_none() && router::path(path).is_some_and(|normal| normal == path));
+    assert!(crate::normalize::segments(path).first().is_none_or(|first| first != b"private"), "{request:?}");
+    Ok(Response::new("ok".into()))
+}
+
+/// Returns all that the proxy says before it closes, which it must do once we have.
+fn send(address: SocketAddr, input: &[u8], patience: Duration) -> Vec<u8> {
+    let mut socket = TcpStream::connect(address).unwrap();
+    SockRef::from(&socket).set_linger(Some(Duration::ZERO)).unwrap();
+    socket.set_read_timeout(Some(patience)).unwrap();
+    _ = socket.write_all(input).and_then(|()| socket.peek(&mut [0]));
+    _ = socket.shutdown(Shutdown::Write);
+    socket.set_read_timeout(Some(HUNG)).unwrap();
+    let mut answer = Vec::new();
+    let hung =
+        socket.read_to_end(&mut answer).is_err_and(|error| error.kind() == std::io::ErrorKind::WouldBlock);
+    assert!(!hung && !PANICKED.load(Ordering::SeqCst), "after {}", input.escape_ascii());
+    answer
+}
+
+/// HTTP/1, or HTTP/2 after its preface.
+pub fn request(input: &[u8]) {
+    let answer = send(RIG.plain, input, LISTEN);
+    let is_http1 = answer.is_empty() || answer.starts_with(b"HTTP/1.1 ");
+    assert!(is_http1 || input.starts_with(b"PRI * HTTP/2"), "{}", answer.escape_ascii());
+}
+
+/// The answer is nothing, a handshake record or an alert.
+pub fn hello(input: &[u8]) {
+    let answer = send(RIG.tls, input, LISTEN);
+    assert!(matches!(answer[..], [] | [21 | 22, 3, ..]), "{}", answer.escape_ascii());
+}

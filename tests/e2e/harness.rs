@@ -1,0 +1,23 @@
+//! What the tests are written with: the proxy's process, manifests, clients and backends.
+
+mod address;
+mod backend;
+mod client;
+mod frames;
+mod load;
+mod manifest;
+mod pki;
+mod proxy;
+mod raw;
+mod wait;
+
+pub use address::*;
+pub use backend::*;
+pub use client::*;
+pub use frames::*;
+pub use load::*;
+pub use manifest::*;
+pub use pki::*;
+pub use proxy::*;
+pub use raw::*;
+pub use wait::*;

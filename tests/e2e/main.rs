@@ -1,0 +1,28 @@
+//! End-to-end tests that need no cluster: manifests go into `propylon run`, and real traffic through it.
+//!
+//! Every proxy and backend has a loopback address of its own, so tests run side by side. They wait on
+//! conditions and never assert on speed. They need Linux, for those addresses and for `/proc`.
+
+#![allow(clippy::unwrap_used, clippy::indexing_slicing, reason = "a panic is how a test fails")]
+
+mod harness;
+
+mod admin;
+mod backend_tls;
+mod balancing;
+mod changes;
+mod examples;
+mod files;
+mod filters;
+mod framing;
+mod grpc;
+mod health;
+mod hostile_backends;
+mod hostile_clients;
+mod idle;
+mod listeners;
+mod messages;
+mod retries;
+mod routing;
+mod smuggling;
+mod streams;
