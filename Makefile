@@ -9,7 +9,7 @@ UPSTREAM_CRDS = $$(cd conformance && go mod download sigs.k8s.io/gateway-api && 
 	go list -m -f '{{.Dir}}' sigs.k8s.io/gateway-api)/config/crd/experimental
 SCRIPTS = $(shell git grep -l '^\#!/usr/bin/env bash')
 
-.PHONY: help tools build demo test lint generate conformance
+.PHONY: help tools build demo test lint generate fuzz cluster conformance operation chaos short-chaos soak release bench bench-scale
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  %-16s %s\n", $$1, $$2}' Makefile
@@ -29,17 +29,47 @@ test: tools ## Run every test that needs no cluster
 lint: build ## Run the linters, and check that generated files are fresh
 	.ci/install lint
 	cargo fmt --all --check
-	cargo clippy --locked --workspace --all-targets -- --deny warnings
+	cargo clippy --locked --workspace --all-targets --all-features -- --deny warnings
 	cd conformance && test -z "$$(gofmt -l . | tee /dev/stderr)" && CGO_ENABLED=0 go vet ./...
 	shellcheck $(SCRIPTS)
-	target/lint/bin/ruff check --no-cache conformance
-	target/lint/bin/mypy --strict --cache-dir target/lint/cache conformance/cluster
+	target/lint/bin/ruff check --no-cache conformance bench
+	target/lint/bin/mypy --strict --cache-dir target/lint/cache conformance/cluster bench
 	rm -rf target/generated && target/debug/examples/generate $(UPSTREAM_CRDS) target/generated
 	cd target/generated && find . -type f -print0 | xargs -0 -I{} diff -u ../../{} {}
 
 generate: build ## Write our CRDs, and the table of facts about Gateway API's
 	target/debug/examples/generate $(UPSTREAM_CRDS) .
 
-conformance: build ## Run upstream's suite on the test cluster (needs root)
+fuzz: tools ## Fuzz our parsers and normalisers, for a minute each
+	fuzz/run $(ARGS)
+
+cluster: build
 	.ci/install cluster
+
+conformance: cluster ## Run upstream's suite. This and those below start the test cluster, which needs root
 	conformance/run $(ARGS)
+
+operation: cluster ## Test provisioning, tokens, statuses and missing CRDs
+	cd conformance && CGO_ENABLED=0 go test ./load
+	conformance/disrupt operation $(ARGS)
+
+chaos: cluster ## Disrupt everything under load, and count what is lost
+	conformance/disrupt chaos $(ARGS)
+
+short-chaos: cluster ## The same, with fewer edits and shorter outages
+	conformance/disrupt short-chaos $(ARGS)
+
+soak: cluster ## Churn under load for 20 minutes, watching memory and descriptors
+	conformance/disrupt soak $(ARGS)
+
+release: tools ## Build the optimised binary, target/release/propylon
+	cargo build --locked --workspace --release
+
+bench: release ## Measure the data plane against nginx, HAProxy and Traefik
+	.ci/install bench
+	python3 -B bench/main.py $(ARGS)
+
+bench-scale: release ## Measure the control plane on the test cluster, up to 40,000 routes
+	.ci/install cluster
+	.ci/install bench
+	PROPYLON=target/release/propylon TRAEFIK=$(CURDIR)/target/bench/tools/bin/traefik conformance/disrupt scale $(ARGS)

@@ -1,0 +1,30 @@
+"""The benchmarks that need no cluster. docs/performance.md has their method."""
+
+import argparse
+from collections.abc import Callable
+
+import compare
+import instructions
+import memory
+from rig import Rig, rig
+
+
+def main() -> None:
+    parts: dict[str, Callable[[Rig], None]] = {
+        "compare": lambda made: compare.run(made, options.rounds, options.only),
+        "instructions": instructions.run,
+        "idle": memory.idle,
+        "start-up": memory.start_up,
+    }
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--part", choices=parts, action="append", help="by default, all")
+    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--only", default="", metavar="TEXT", help="compare only the workloads with this in their names")
+    options = parser.parse_args()
+    with rig() as made:
+        for name in options.part or parts:
+            parts[name](made)
+
+
+if __name__ == "__main__":
+    main()

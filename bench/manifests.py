@@ -1,0 +1,42 @@
+"""Many routes, on the Gateway of conf/propylon.yaml."""
+
+from rig import BACKEND_PORT, HOST
+
+
+def route(name: str, host: str, path: str, service: str) -> str:
+    return f"""---
+apiVersion: gateway.networking.k8s.io/v1
+kind: HTTPRoute
+metadata: {{name: {name}}}
+spec:
+  parentRefs: [{{name: bench, sectionName: plain}}]
+  hostnames: [{host}]
+  rules: [{{matches: [{{path: {{value: {path}}}}}], backendRefs: [{{name: {service}, port: 80}}]}}]
+"""
+
+
+def hosts(count: int) -> str:
+    return "".join(route(f"r{index}", f"app-{index}.example.com", "/shop", "shop") for index in range(1, count))
+
+
+def paths(count: int) -> str:
+    """They are longer than the one that is asked for, which is so found last."""
+    return "".join(route(f"r{index}", HOST, f"/shop/cart/item-{index}", "shop") for index in range(1, count))
+
+
+def apps(count: int) -> str:
+    """Each a route with a host of its own, a Service and an EndpointSlice."""
+    return "".join(
+        route(name, f"{name}.example.com", "/", name)
+        + f"""---
+{{apiVersion: v1, kind: Service, metadata: {{name: {name}}}, spec: {{ports: [{{port: 80}}]}}}}
+---
+apiVersion: discovery.k8s.io/v1
+kind: EndpointSlice
+metadata: {{name: {name}, labels: {{kubernetes.io/service-name: {name}}}}}
+addressType: IPv4
+ports: [{{port: {BACKEND_PORT}}}]
+endpoints: [{{addresses: [127.1.{index >> 8}.{index & 255}]}}]
+"""
+        for index, name in ((index, f"app-{index}") for index in range(1, count))
+    )

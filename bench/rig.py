@@ -1,0 +1,133 @@
+"""The processes of a run: a backend and the load on one core, and the contenders on another."""
+
+import json
+import os
+import socket
+import subprocess
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from string import Template
+from tempfile import TemporaryDirectory
+
+ROOT = Path(__file__).resolve().parent.parent
+TOOLS = ROOT / "target/bench/tools"
+PROPYLON = os.environ.get("PROPYLON", str(ROOT / "target/release/propylon"))
+PROXY_CORE, LOAD_CORE = sorted(os.sched_getaffinity(0))[:2]
+HOST = "shop.example.com"
+SMALL_BODY = "0123456789abcdef" * 4
+LARGE_SIZE = 1 << 20
+POST_SIZE = 16 << 10
+BACKEND_PORT = 19000
+
+
+@dataclass
+class Server:
+    """A running process, and its ports: `plain`, `tls` and `tcp`."""
+
+    name: str
+    process: subprocess.Popen[bytes]
+    ports: dict[str, int]
+
+    def cpu_seconds(self) -> float:
+        """User and system time, with the kernel's work on the packets that it sends."""
+        threads = Path(f"/proc/{self.process.pid}/task").glob("*/schedstat")
+        return sum(int(thread.read_text().split()[0]) for thread in threads) / 1e9
+
+    def memory(self, field: str = "VmRSS") -> int:
+        status = Path(f"/proc/{self.process.pid}/status").read_text()
+        return int(status.split(f"{field}:")[1].split()[0]) * 1024
+
+
+class Rig:
+    def __init__(self, work: Path) -> None:
+        self.work = work
+        self.next_port = BACKEND_PORT + 10
+        key, certificate = work / "tls.key", work / "tls.crt"
+        request = f"openssl req -x509 -nodes -newkey ec -pkeyopt ec_paramgen_curve:P-256 -subj /CN={HOST}"
+        names = ["-addext", f"subjectAltName=DNS:{HOST}", "-keyout", str(key), "-out", str(certificate)]
+        subprocess.run([*request.split(), *names], check=True, capture_output=True)
+        (work / "tls.pem").write_text(certificate.read_text() + key.read_text())
+        (work / "large").write_bytes(os.urandom(LARGE_SIZE))
+        (work / "post").write_bytes(os.urandom(POST_SIZE))
+        self.values: dict[str, object] = {
+            "work": work,
+            "tools": TOOLS,
+            "backend": BACKEND_PORT,
+            "raw_backend": BACKEND_PORT + 1,
+            "small_body": SMALL_BODY,
+            "certificate": json.dumps(certificate.read_text()),
+            "key": json.dumps(key.read_text()),
+        }
+
+    def render(self, name: str, ports: dict[str, int], into: str = "") -> str:
+        path = self.work / (into or name)
+        template = Template((ROOT / "bench/conf" / name).read_text())
+        path.write_text(template.safe_substitute(self.values | ports))
+        return str(path)
+
+    def fresh_ports(self) -> dict[str, int]:
+        self.next_port += 4
+        return {name: self.next_port + index for index, name in enumerate(["plain", "tls", "tcp"])}
+
+    @contextmanager
+    def start(self, name: str, command: Sequence[str], core: int | None, ports: dict[str, int]) -> Iterator[Server]:
+        """Yields once every port takes connections."""
+        if any(map(is_open, ports.values())):
+            raise SystemExit(f"{name} needs the ports {ports}, and one is in use")
+        pinned = command if core is None else ["taskset", "-c", str(core), *command]
+        log = self.work / f"{name}.log"
+        with log.open("wb") as output, subprocess.Popen(pinned, stdout=output, stderr=output) as process:
+            try:
+                deadline = time.monotonic() + 600
+                while not all(map(is_open, ports.values())):
+                    if process.poll() is not None or time.monotonic() > deadline:
+                        raise SystemExit(f"{name} did not start:\n{log.read_text()}")
+                    time.sleep(0.005)
+                yield Server(name, process, ports)
+            finally:
+                process.kill()
+
+    def nginx(self, name: str, ports: dict[str, int]) -> list[str]:
+        return [str(TOOLS / "sbin/nginx"), "-e", "stderr", "-c", self.render(f"{name}.conf", ports)]
+
+    @contextmanager
+    def propylon(
+        self, more: str = "", threads: int = 1, under: Sequence[str] = (), core: int | None = PROXY_CORE
+    ) -> Iterator[Server]:
+        """With `more` manifests beside the one route, and `under` a program such as valgrind."""
+        ports = self.fresh_ports()
+        manifest = self.render("propylon.yaml", ports, f"propylon-{ports['plain']}.yaml")
+        with open(manifest, "a") as file:
+            file.write(more)
+        flags = ["--bind", "127.0.0.1", "--admin", f"127.0.0.1:{ports['tcp'] + 1}", "--threads", str(threads)]
+        with self.start("Propylon", [*under, PROPYLON, "run", "-f", manifest, *flags], core, ports) as server:
+            yield server
+
+    @contextmanager
+    def contenders(self) -> Iterator[list[Server]]:
+        nginx, haproxy, traefik = (self.fresh_ports() for _ in range(3))
+        self.render("traefik-routes.yaml", traefik)
+        peers = [
+            ("nginx", self.nginx("nginx", nginx), nginx),
+            ("HAProxy", ["/usr/sbin/haproxy", "-db", "-f", self.render("haproxy.conf", haproxy)], haproxy),
+            ("Traefik", [str(TOOLS / "bin/traefik"), "--configFile", self.render("traefik.yaml", traefik)], traefik),
+        ]
+        with ExitStack() as stack:
+            servers = [stack.enter_context(self.start(name, run, PROXY_CORE, ports)) for name, run, ports in peers]
+            yield [stack.enter_context(self.propylon()), *servers]
+
+
+def is_open(port: int) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+@contextmanager
+def rig() -> Iterator[Rig]:
+    with TemporaryDirectory(prefix="propylon-bench-") as folder:
+        made = Rig(Path(folder))
+        with made.start("backend", made.nginx("backend", {}), LOAD_CORE, {"plain": BACKEND_PORT}):
+            yield made

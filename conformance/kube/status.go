@@ -1,0 +1,90 @@
+package kube
+
+import (
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
+)
+
+// status holds the conditions of any kind, wherever that kind keeps them.
+type status struct {
+	Conditions []metav1.Condition
+	Listeners  []gatewayv1.ListenerStatus
+	Parents    []gatewayv1.RouteParentStatus
+	Ancestors  []gatewayv1.PolicyAncestorStatus
+}
+
+func (s status) conditions(listener string) []metav1.Condition {
+	if listener != "" {
+		for _, each := range s.Listeners {
+			if string(each.Name) == listener {
+				return each.Conditions
+			}
+		}
+		return nil
+	}
+	all := s.Conditions
+	for _, each := range s.Parents {
+		if each.ControllerName == ControllerName {
+			all = append(all, each.Conditions...)
+		}
+	}
+	for _, each := range s.Ancestors {
+		if each.ControllerName == ControllerName {
+			all = append(all, each.Conditions...)
+		}
+	}
+	return all
+}
+
+// Condition complains unless an object has a condition of ours for its present generation. The name
+// "gateway/listener" selects a listener. The condition is "Type=Status" or "Type=Status/Reason", and
+// its message must contain each of the words.
+func (n Namespace) Condition(kind, name, want string, words ...string) error {
+	name, listener, _ := strings.Cut(name, "/")
+	object, err := n.Get(kind, name)
+	if err != nil {
+		return err
+	}
+	text, err := json.Marshal(object.Object["status"])
+	if err != nil {
+		return err
+	}
+	var found status
+	if err := json.Unmarshal(text, &found); err != nil {
+		return err
+	}
+	for _, each := range found.conditions(listener) {
+		short := each.Type + "=" + string(each.Status)
+		lacks := func(word string) bool { return !strings.Contains(each.Message, word) }
+		if (want == short || want == short+"/"+each.Reason) &&
+			each.ObservedGeneration == object.GetGeneration() && !slices.ContainsFunc(words, lacks) {
+			return nil
+		}
+	}
+	return fmt.Errorf("at generation %d, the status of %s %s is %s", object.GetGeneration(), kind, name, text)
+}
+
+// AwaitCondition waits until Condition holds.
+func (n Namespace) AwaitCondition(t testing.TB, kind, name, want string, words ...string) {
+	t.Helper()
+	what := fmt.Sprintf("%s %q on %s %s", want, words, kind, name)
+	Eventually(t, what, func() error { return n.Condition(kind, name, want, words...) })
+}
+
+// Address waits until a Gateway is programmed, and returns its first address.
+func (n Namespace) Address(t testing.TB, gateway string) string {
+	t.Helper()
+	n.AwaitCondition(t, "Gateway", gateway, "Programmed=True")
+	var object gatewayv1.Gateway
+	Must(t, n.Read(gateway, &object))
+	if len(object.Status.Addresses) == 0 {
+		t.Fatalf("Gateway %s is programmed and has no address", gateway)
+	}
+	return object.Status.Addresses[0].Value
+}
