@@ -50,7 +50,7 @@ def idle(rig: Rig) -> None:
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     # The proxy keeps half of its descriptors for backends.
-    count = min(CONNECTIONS, most // 2 - 25)
+    count = min(CONNECTIONS, most // 2 - 100)
     sizes = {"HTTP/1.1": idle_size(rig, "plain", count), "HTTPS": idle_size(rig, "tls", count)}
     rows = [[name, f"{size / 1024:.1f} KiB", "16 KiB" + ("" if size <= 16384 else ", missed")] for name, size in sizes.items()]
     table(f"Resident memory for each of {count:,} idle connections", ["Protocol", "Memory", "Target"], rows)

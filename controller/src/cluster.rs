@@ -149,7 +149,7 @@ impl Observer for Outputs {
         objects.into_iter().for_each(|object| _ = self.wanted.send(object));
     }
 
-    fn statuses(&mut self, seen: BTreeMap<Key, Option<Live>>, desired: BTreeMap<Key, Option<Status>>) {
+    fn statuses(&mut self, seen: BTreeMap<Key, Option<Live>>, desired: BTreeMap<Key, Option<Arc<Status>>>) {
         self.writer.update(seen, desired);
     }
 

@@ -38,7 +38,7 @@ pub(crate) struct Live {
 pub(crate) trait Observer: Send + 'static {
     fn wanted(&mut self, _objects: BTreeMap<Key, bool>) {}
     /// `seen` has the objects with a status that were put or deleted.
-    fn statuses(&mut self, seen: BTreeMap<Key, Option<Live>>, desired: BTreeMap<Key, Option<Status>>);
+    fn statuses(&mut self, seen: BTreeMap<Key, Option<Live>>, desired: BTreeMap<Key, Option<Arc<Status>>>);
     fn provisions(&mut self, _desired: BTreeMap<Key, Option<Provision>>) {}
 }
 

@@ -7,6 +7,7 @@ mod watch;
 
 use std::collections::{BTreeMap, HashMap};
 use std::path::PathBuf;
+use std::sync::Arc;
 
 pub use manifest::{Error, parse};
 use propylon_crds::{Key, Kind};
@@ -44,7 +45,11 @@ struct Log {
 }
 
 impl Observer for Log {
-    fn statuses(&mut self, mut seen: BTreeMap<Key, Option<Live>>, desired: BTreeMap<Key, Option<Status>>) {
+    fn statuses(
+        &mut self,
+        mut seen: BTreeMap<Key, Option<Live>>,
+        desired: BTreeMap<Key, Option<Arc<Status>>>,
+    ) {
         for (key, status) in desired {
             let old = self.faults.remove(&key).unwrap_or_default();
             let Some(status) = status else {

@@ -9,6 +9,7 @@ mod exchange;
 mod failure;
 mod filter;
 mod forward;
+mod forwarding;
 pub(crate) mod h1;
 pub(crate) mod h2;
 mod headers;
@@ -36,8 +37,8 @@ trait Client: Source + Sink + Send {
     fn discard_arrived_body(&mut self) {}
     /// Takes no further request from a connection on which this one's end is in doubt.
     fn distrust(&mut self) {}
-    /// Queues an interim or the final head.
-    fn send_head(&mut self, head: ResponseHeader, has_body: bool) -> Result<(), Broken>;
+    /// Queues an interim or the final head, without the headers that belong to the backend's connection.
+    fn send_head(&mut self, head: &ResponseHeader, has_body: bool) -> Result<(), Broken>;
     /// Ends a response that has begun, in a way that cannot be taken for its end.
     fn abort(&mut self);
 }

@@ -13,6 +13,7 @@
 mod body;
 mod config;
 mod connection;
+mod fields;
 mod gateway;
 mod http;
 pub mod limits;

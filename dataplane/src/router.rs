@@ -99,7 +99,7 @@ impl<T> Router<T> {
 
 struct Host<T> {
     /// By precedence, which keeps the entries of one path together.
-    entries: Vec<Arc<Entry<T>>>,
+    entries: Box<[Arc<Entry<T>>]>,
     index: Option<Box<Index>>,
 }
 
@@ -129,7 +129,7 @@ impl<T> Host<T> {
             }
             index
         });
-        Self { entries, index }
+        Self { entries: entries.into(), index }
     }
 
     fn route(&self, request: &Request<'_>) -> Option<&Arc<Entry<T>>> {

@@ -1,11 +1,13 @@
 //! TLS, TCP and UDP routes.
 
+mod flow;
 pub(crate) mod tcp;
 pub(crate) mod udp;
 
 use std::net::IpAddr;
 use std::sync::Arc;
 
+pub(crate) use self::flow::Pipes;
 use crate::config::{Listener, Rule};
 use crate::http::Failure;
 use crate::listen::Port;

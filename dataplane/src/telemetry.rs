@@ -8,7 +8,7 @@ use prometheus::core::{Collector, Desc};
 use prometheus::proto::MetricFamily;
 use prometheus::{Histogram, HistogramOpts, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts};
 
-use crate::proxy::Shared;
+use crate::proxy::{Served, Shared};
 
 const LOGS_PER_SECOND: u64 = 20;
 const CLASSES: [&str; 5] = ["1xx", "2xx", "3xx", "4xx", "5xx"];
@@ -153,13 +153,20 @@ impl Collector for Exporter {
             "A backend's endpoints: healthy, unhealthy by its check, or ejected.",
         );
         let endpoints = IntGaugeVec::new(endpoints, &["gateway", "backend", "state"]).expect(VALID);
+        // Updates wait only while the lists are copied.
+        let lists = |Served { config, .. }: &Served| {
+            let (routes, backends): (Vec<_>, Vec<_>) =
+                (config.routes().cloned().collect(), config.backends().cloned().collect());
+            (config.gateway().clone(), routes, backends)
+        };
+        let gateways: Vec<_> = proxy.state.lock().gateways.values().map(lists).collect();
         let mut families = Vec::new();
-        for (gateway, served) in &proxy.state.lock().gateways {
-            let metrics = &served.config.gateway().metrics;
+        for (gateway, routes, backends) in gateways {
+            let (metrics, gateway) = (&gateway.metrics, &*gateway.name);
             families.extend(metrics.collect());
             metrics.unrouted.export(&requests, gateway, "");
-            served.config.routes().for_each(|route| route.responses.export(&requests, gateway, &route.name));
-            for backend in served.config.backends() {
+            routes.iter().for_each(|route| route.responses.export(&requests, gateway, &route.name));
+            for backend in backends {
                 for state in backend.endpoint_states() {
                     endpoints.with_label_values(&[gateway, &*backend.name, state]).inc();
                 }

@@ -17,7 +17,7 @@ use std::time::Duration;
 
 pub(crate) use backend::{Backend, Inputs, Members};
 use bytes::BytesMut;
-pub(crate) use call::{Call, CallError, Reuse};
+pub(crate) use call::{Call, CallError, Outbound, Reuse};
 pub(crate) use endpoint::{Endpoint, InFlight};
 pub(crate) use pool::sweep_pools;
 pub(crate) use registry::Registry;

@@ -20,22 +20,35 @@ use tokio::net::TcpStream;
 use tokio_rustls::TlsStream;
 use tokio_util::io::poll_read_buf;
 
+use crate::body::Broken;
+use crate::tls::ReadAhead;
+
 /// A write of this size skips the queue, and a queue of this size is sent before it takes more.
 const BATCH: usize = 16 * 1024;
+const USUAL_HEAD: usize = 1024;
 
 pub(crate) trait Socket: AsyncRead + AsyncWrite + Unpin + Send + 'static {
     fn tcp(&self) -> &TcpStream;
+    fn is_plain(&self) -> bool;
 }
 
 impl Socket for TcpStream {
     fn tcp(&self) -> &TcpStream {
         self
     }
+
+    fn is_plain(&self) -> bool {
+        true
+    }
 }
 
-impl Socket for TlsStream<TcpStream> {
+impl Socket for TlsStream<ReadAhead> {
     fn tcp(&self) -> &TcpStream {
-        self.get_ref().0
+        &self.get_ref().0.socket
+    }
+
+    fn is_plain(&self) -> bool {
+        false
     }
 }
 
@@ -48,6 +61,8 @@ struct State {
     /// Read ahead, and given to the next reader.
     unread: BytesMut,
     queue: BytesMut,
+    /// What is being written is a head that will get more lines, so none of it may leave yet.
+    in_head: bool,
     needs_flush: bool,
     needs_shutdown: bool,
     counts: Counts,
@@ -69,6 +84,7 @@ impl Wire {
             socket,
             unread,
             queue,
+            in_head: false,
             needs_flush: false,
             needs_shutdown: false,
             tap: None,
@@ -142,7 +158,7 @@ impl Wire {
     pub fn enqueue(&self, bytes: &[u8]) -> io::Result<()> {
         let state = &mut *self.0.lock();
         let mut rest = bytes;
-        if bytes.len() >= BATCH {
+        if bytes.len() >= BATCH && !state.in_head {
             // If the socket is full, the next flush registers the real waker.
             let cx = &mut Context::from_waker(std::task::Waker::noop());
             let both = [IoSlice::new(&state.queue), IoSlice::new(bytes)];
@@ -156,6 +172,35 @@ impl Wire {
         state.queue.extend_from_slice(rest);
         state.needs_flush = true;
         Ok(())
+    }
+
+    /// Queues the head that a session writes in `start`, with more `lines` at its end.
+    pub fn enqueue_head(
+        &self,
+        start: impl FnOnce() -> Result<(), Broken>,
+        lines: impl FnOnce(&mut BytesMut) -> Result<(), Broken>,
+    ) -> Result<(), Broken> {
+        let before = {
+            let mut state = self.0.lock();
+            state.in_head = true;
+            state.queue.reserve(USUAL_HEAD);
+            state.queue.len()
+        };
+        let started = start();
+        let State { in_head, queue, .. } = &mut *self.0.lock();
+        *in_head = false;
+        started?;
+        let head = queue.get(before..).and_then(|head| head.strip_suffix(b"\r\n")).ok_or(Broken)?;
+        queue.truncate(before + head.len());
+        lines(queue).inspect_err(|_| queue.truncate(before))?;
+        queue.extend_from_slice(b"\r\n");
+        Ok(())
+    }
+
+    /// Lends the socket itself, if what passes through it is all that there is to read.
+    pub fn bare<T>(&self, action: impl FnOnce(&TcpStream) -> T) -> Option<T> {
+        let state = self.0.lock();
+        (state.socket.is_plain() && state.unread.is_empty()).then(|| action(state.socket.tcp()))
     }
 
     /// The next flush ends by closing our half of the connection.

@@ -9,6 +9,7 @@ use rustix::process::{Resource, getrlimit, setrlimit};
 use tokio::runtime::{Builder, Handle};
 use tokio::sync::Notify;
 
+use crate::stream::Pipes;
 use crate::{limits, upstream};
 
 pub(crate) struct Workers {
@@ -17,6 +18,7 @@ pub(crate) struct Workers {
     pub capacity: usize,
     /// Asks the connections that are waiting for a request to make room.
     pub crowded: Notify,
+    pub pipes: Pipes,
 }
 
 struct Worker {
@@ -48,7 +50,9 @@ impl Workers {
                 .spawn(move || runtime.block_on(upstream::sweep_pools()))?;
         }
         let spare = raise_descriptor_limit()?.saturating_sub(32 + 8 * threads.get());
-        Ok(Self { all, capacity: (spare / 2).clamp(1, limits::CONNECTIONS), crowded: Notify::new() })
+        let pipes = (spare / 512).min(limits::PIPES);
+        let capacity = (spare / 2 - pipes).clamp(1, limits::CONNECTIONS);
+        Ok(Self { all, capacity, crowded: Notify::new(), pipes: Pipes::new(pipes) })
     }
 
     pub fn connections(&self) -> usize {

@@ -140,8 +140,14 @@ fn by_router(router: &Router<Winner>, asked: &Asked) -> Option<Winner> {
     let query =
         asked.query.iter().map(|(name, value)| format!("{name}={value}")).collect::<Vec<_>>().join("&");
     let method = asked.method.parse().unwrap();
-    let request =
-        Request { host: asked.host, path: asked.path, query: &query, method: &method, headers: &headers };
+    let request = Request {
+        host: asked.host,
+        path: asked.path,
+        query: &query,
+        method: &method,
+        headers: &headers,
+        added: &[],
+    };
     router.route(&request).map(|entry| entry.target)
 }
 

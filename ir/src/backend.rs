@@ -13,9 +13,9 @@ pub struct Backend {
     #[serde(skip_serializing_if = "is_default")]
     pub http2: bool,
     #[serde(skip_serializing_if = "is_default")]
-    pub tls: Option<BackendTls>,
+    pub tls: Option<Box<BackendTls>>,
     #[serde(skip_serializing_if = "is_default")]
-    pub health_check: Option<HealthCheck>,
+    pub health_check: Option<Box<HealthCheck>>,
     /// Its TLS policy cannot be honoured, so nothing may be sent to it.
     #[serde(skip_serializing_if = "is_default")]
     pub closed: bool,

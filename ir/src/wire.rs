@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
-use crate::{Backend, Gateway, Id, Kind, Name, Resource, Update, is_default};
+use crate::{Backend, Gateway, Id, Kind, Name, Resource, Route, Update, is_default};
 
 /// The name in the controller's certificate. It is fixed, since only our own CA vouches for it.
 pub const SERVER_NAME: &str = "controller.propylon.internal";
@@ -98,7 +98,8 @@ fn strictly(kind: Kind, body: &str) -> serde_json::Result<Resource> {
     Ok(match kind {
         Kind::Gateway => Resource::Gateway(from_str(body)?),
         Kind::Listener => Resource::Listener(from_str(body)?),
-        Kind::Route => Resource::Route(from_str(body)?),
+        // A copy has none of the spare room that parsing leaves in each list.
+        Kind::Route => Resource::Route(Arc::new(from_str::<Route>(body)?.clone())),
         Kind::Backend => Resource::Backend(from_str(body)?),
         Kind::Endpoints => Resource::Endpoints(from_str(body)?),
         Kind::Grants => Resource::Grants(from_str(body)?),
@@ -146,7 +147,7 @@ fn keep(value: &mut Value, fields: &[&str]) {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{Endpoints, Listener, Match, Path, Protocol, Route, Rule};
+    use crate::{Endpoints, Listener, Match, Path, Protocol, Rule};
 
     fn id(kind: Kind) -> Id {
         Id { kind, name: "a".into() }

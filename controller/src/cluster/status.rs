@@ -19,9 +19,11 @@ use super::source::{self, Catalog};
 use super::{Error, WRITES, request};
 use crate::engine::Live;
 
+type Desired = Option<Arc<Status>>;
+
 pub(super) struct Writer {
     catalog: Arc<Catalog>,
-    objects: Mutex<HashMap<Key, (Live, Option<Status>)>>,
+    objects: Mutex<HashMap<Key, (Live, Desired)>>,
     queue: Queue,
 }
 
@@ -34,7 +36,7 @@ impl Writer {
         self.objects.lock().get(key).is_some_and(|(live, _)| *live.uid == *uid)
     }
 
-    pub fn update(&self, seen: BTreeMap<Key, Option<Live>>, desired: BTreeMap<Key, Option<Status>>) {
+    pub fn update(&self, seen: BTreeMap<Key, Option<Live>>, desired: BTreeMap<Key, Desired>) {
         let mut objects = self.objects.lock();
         for (key, live) in seen {
             let Some(live) = live else {
@@ -88,7 +90,7 @@ impl Writer {
         }
         let current =
             live.status.and_then(|status| serde_json::from_str(status.get()).ok()).unwrap_or_default();
-        let status = merge::merge(key.kind, &current, desired.as_ref(), &json!(Time(Timestamp::now())))?;
+        let status = merge::merge(key.kind, &current, desired.as_deref(), &json!(Time(Timestamp::now())))?;
         Some(json!({"metadata": {"resourceVersion": live.resource_version}, "status": status}))
     }
 }

@@ -59,10 +59,10 @@ pub(crate) fn settings(
     let mut backend = ir::Backend { http2, ..ir::Backend::default() };
     for kind in [Kind::BackendTlsPolicy, Kind::HealthCheckPolicy] {
         match policy::effective(reader, kind, &port.service, declared.map(|port| port.name.as_str())) {
-            Some(Ok(Setting::Tls(tls))) if !port.udp => backend.tls = Some(tls.clone()),
+            Some(Ok(Setting::Tls(tls))) if !port.udp => backend.tls = Some(tls.clone().into()),
             // Probes go over TCP, so a UDP port can be judged only by another port.
             Some(Ok(Setting::HealthCheck(check))) if !port.udp || check.port.is_some() => {
-                backend.health_check = Some(check.clone())
+                backend.health_check = Some(check.clone().into())
             }
             Some(Err(_)) if kind == Kind::BackendTlsPolicy => backend.closed = true,
             _ => {}

@@ -1,5 +1,6 @@
 //! Runs again the tasks whose reads have changed, and reports what that changed.
 
+mod group;
 pub(crate) mod reader;
 mod store;
 pub(crate) mod task;
@@ -11,6 +12,7 @@ use std::sync::Arc;
 use propylon_crds::{Body, Key, Object};
 use propylon_ir::{Id, Resource};
 
+use self::group::Group;
 use self::reader::{Read, Reader};
 use self::store::{Slot, Store};
 use self::task::{Output, Task};
@@ -23,7 +25,7 @@ use crate::{Environment, Installed};
 pub struct Changes {
     /// For each Gateway, one atomic change.
     pub config: BTreeMap<Key, BTreeMap<Id, Option<Resource>>>,
-    pub statuses: BTreeMap<Key, Option<Status>>,
+    pub statuses: BTreeMap<Key, Option<Arc<Status>>>,
     /// A Gateway that has none keeps whatever runs for it.
     pub provisions: BTreeMap<Key, Option<Provision>>,
     /// The Secrets and ConfigMaps whose content is now needed (`true`), or no longer is.
@@ -32,7 +34,7 @@ pub struct Changes {
 
 pub struct Translator {
     store: Store,
-    readers: HashMap<Read, BTreeSet<Task>>,
+    readers: HashMap<Read, Group<Task>>,
     /// Ordered by stage, so that a task rarely runs twice in a batch.
     stale: BTreeSet<Task>,
     waiting: usize,
@@ -105,7 +107,7 @@ impl Translator {
     }
 
     fn invalidate(&mut self, read: &Read) {
-        self.stale.extend(self.readers.get(read).into_iter().flatten().cloned());
+        self.stale.extend(self.readers.get(read).into_iter().flat_map(Group::keys).cloned());
         if let Read::Members(topic) = read {
             self.stale.extend(Task::of_topic(topic));
         }
@@ -117,7 +119,7 @@ impl Translator {
         let mut new = Slot::default();
         if exists {
             let reader = Reader::new(&self.store);
-            new.output = task.run(&reader);
+            new.output = task.run(&reader).compact();
             (new.reads, new.waiting) = reader.finish();
         }
         self.record_reads(task, &old.reads, &new.reads);
@@ -139,7 +141,9 @@ impl Translator {
     /// Both lists are sorted.
     fn record_reads(&mut self, task: &Task, old: &[Read], new: &[Read]) {
         for read in old.iter().filter(|read| new.binary_search(read).is_err()) {
-            if self.readers.get_mut(read).is_some_and(|tasks| tasks.remove(task) && tasks.is_empty()) {
+            let Some(tasks) = self.readers.get_mut(read) else { continue };
+            tasks.remove(task);
+            if tasks.is_empty() {
                 self.readers.remove(read);
                 self.want(read, false);
             }
@@ -148,7 +152,7 @@ impl Translator {
             if !self.readers.contains_key(read) {
                 self.want(read, true);
             }
-            self.readers.entry(read.clone()).or_default().insert(task.clone());
+            self.readers.entry(read.clone()).or_default().insert(task.clone(), ());
         }
     }
 
@@ -176,10 +180,10 @@ impl Translator {
         }
         if let Some(key) = task.object() {
             if old.status != new.status {
-                self.changes.statuses.insert(key.clone(), new.status.as_deref().cloned());
+                self.changes.statuses.insert(key.clone(), new.status.clone());
             }
             if old.provision != new.provision {
-                self.changes.provisions.insert(key.clone(), new.provision.clone());
+                self.changes.provisions.insert(key.clone(), new.provision.as_deref().cloned());
             }
         }
     }

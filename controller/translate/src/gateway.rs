@@ -66,7 +66,10 @@ pub(crate) fn workload(reader: &Reader<'_>, object: &Object) -> Option<Output> {
     let (spec, Proxies::Provisioned) = (spec(object)?, &reader.environment().proxies) else { return None };
     let gateway_uid = object.meta.uid.clone();
     if let Owner::Another = class::owner(reader, &spec.gateway_class_name) {
-        return Some(Output { provision: Some(Provision::Remove { gateway_uid }), ..Output::default() });
+        return Some(Output {
+            provision: Some(Provision::Remove { gateway_uid }.into()),
+            ..Output::default()
+        });
     }
     Parent::read(reader, &object.key).filter(|parent| parent.refusal.is_none())?;
     let parameters = parameters::of_gateway(reader, object, spec).ok()?;
@@ -83,5 +86,5 @@ pub(crate) fn workload(reader: &Reader<'_>, object: &Object) -> Option<Output> {
         drain_delay_ms,
         drain_timeout_ms,
     };
-    Some(Output { provision: Some(Provision::Run(Box::new(workload))), ..Output::default() })
+    Some(Output { provision: Some(Provision::Run(Box::new(workload)).into()), ..Output::default() })
 }

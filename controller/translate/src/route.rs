@@ -16,7 +16,7 @@ use propylon_ir::{self as ir, Name, Resource};
 
 use self::rules::Lowering;
 use crate::engine::reader::Reader;
-use crate::engine::task::{Claim, Output, Topic};
+use crate::engine::task::{Claim, Output, Topic, exact};
 use crate::gateway::Parent;
 use crate::status::{Condition, Detail, Entry};
 
@@ -75,14 +75,14 @@ pub(crate) fn translate(reader: &Reader<'_>, object: &Object) -> Option<Output> 
         claims.extend(topics.map(|topic| Claim::Member(topic, gateway.clone())));
         let lowered = ir::Route {
             created: object.meta.created,
-            listeners: listeners.into_iter().collect(),
+            listeners: exact(listeners.into_iter().collect()),
             hostnames: route.hostnames.clone(),
             grpc: object.key.kind == Kind::GrpcRoute,
             rules: lowered.rules.iter().map(|(_, rule)| rule.clone()).collect(),
         };
         resources.push((gateway.clone(), name.clone(), Resource::Route(Arc::new(lowered))));
     }
-    Some(Output { claims, resources, ..Output::status(object, Detail::Entries(entries)) })
+    Some(Output { claims, resources, ..Output::status(object, Detail::Entries(exact(entries))) })
 }
 
 /// The references that name a parent of ours, each once, and then the default Gateways (GEP-3793).

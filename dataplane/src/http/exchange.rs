@@ -13,6 +13,7 @@ use tokio::time::Instant;
 
 use super::filter::Matched;
 use super::forward::{Forward, Plan};
+use super::forwarding::{Forwarding, RequestId};
 use super::headers::{self, Prepared};
 use super::upload::Upload;
 use super::watchdog::Watchdog;
@@ -20,6 +21,7 @@ use super::{Client, Failure};
 use crate::body::{Broken, Frame};
 use crate::config::Rule;
 use crate::connection::Connection;
+use crate::fields::Field;
 use crate::gateway::Lease;
 use crate::router::{self, Entry, Request};
 use crate::timer::Timer;
@@ -33,6 +35,7 @@ struct Record {
     status: Option<u16>,
     endpoint: Option<SocketAddr>,
     cause: Option<std::io::Error>,
+    id: RequestId,
 }
 
 /// Returns the failure, if the proxy had to answer or to abort.
@@ -42,7 +45,7 @@ pub(super) async fn serve(
     timer: &mut Timer,
 ) -> Option<Failure> {
     let started = Instant::now();
-    let mut record = Record::default();
+    let mut record = Record { id: RequestId::new(), ..Record::default() };
     let failure = handle(client, connection, timer, started, &mut record).await.err();
     if let (Some(failure), None) = (failure, record.status) {
         record.status = Some(failure.status());
@@ -67,16 +70,27 @@ async fn handle(
     record: &mut Record,
 ) -> Result<(), Failure> {
     let has_body = client.has_body();
-    let Prepared { authority, expects_continue, upgrade } =
-        headers::prepare(client.head_mut(), has_body, connection)?;
+    let Prepared { authority, expects_continue, upgrade } = headers::prepare(client.head_mut(), has_body)?;
     let host = router::host(authority.to_str().unwrap_or_default());
-    let entry = route(connection, &host, client.head())?;
+    let id = record.id;
+    let forwarding = Forwarding::new(connection, &authority, &id);
+    let mut added = forwarding.fields();
+    let entry = route(connection, &host, client.head(), added)?;
     let rule = &**record.rule.insert(entry.target.clone());
     let choice = rule.choose();
     let filters = || rule.filters.iter().chain(choice.iter().flat_map(|choice| &choice.filters));
 
     let port = &connection.port;
-    let uri = filters().next().map(|_| client.head().uri.clone());
+    let filtered = filters().next().is_some();
+    if filtered {
+        for (name, value) in std::mem::take(&mut added) {
+            client
+                .head_mut()
+                .append_header(Bytes::copy_from_slice(name.as_bytes()), *value)
+                .map_err(Broken::from)?;
+        }
+    }
+    let uri = filtered.then(|| client.head().uri.clone());
     let matched = Matched {
         scheme: if connection.tls.is_some() { Scheme::Https } else { Scheme::Http },
         host: &host,
@@ -95,7 +109,7 @@ async fn handle(
         if let Some(mut head) = filter.on_request(client.head_mut(), &matched, &mut copies)? {
             on_response(&mut head)?;
             record.status = Some(head.status.as_u16());
-            return reply(client, head, Bytes::new(), timer).await.map_err(|_| Failure::ClientGone);
+            return reply(client, &head, Bytes::new(), timer).await.map_err(|_| Failure::ClientGone);
         }
     }
 
@@ -107,6 +121,7 @@ async fn handle(
             let watchdog = Watchdog::new(timer, started, rule.request_timeout, Some(lease));
             let plan = Plan {
                 backend,
+                added,
                 grpc: rule.grpc,
                 upgrade,
                 expects_continue,
@@ -121,8 +136,10 @@ async fn handle(
             }
             match answer {
                 Ok(mut answer) => {
-                    on_response(&mut answer.head).map_err(|_| Failure::BadResponse)?;
-                    record.status = Some(answer.head.status.as_u16());
+                    if filtered {
+                        answer.head_mut().and_then(on_response).map_err(|_| Failure::BadResponse)?;
+                    }
+                    record.status = Some(answer.status());
                     return forward.relay(answer).await;
                 }
                 Err(failure) => failure,
@@ -140,6 +157,7 @@ fn route(
     connection: &Connection,
     host: &str,
     head: &RequestHeader,
+    added: &[Field<'_>],
 ) -> Result<Arc<Entry<Arc<Rule>>>, Failure> {
     let snapshot = connection.port.gateway.snapshot.load();
     let select = |name| snapshot.listener(connection.port.number, false, name);
@@ -165,6 +183,7 @@ fn route(
         query: head.uri.query().unwrap_or_default(),
         method: &head.method,
         headers: &head.headers,
+        added,
     };
     listener.router.route(&request).cloned().ok_or(Failure::NoRoute)
 }
@@ -182,14 +201,14 @@ async fn fail(
         .response(Some(client.head()))
         .and_then(|(mut head, body)| filter(&mut head).map(|()| (head, body)));
     match response {
-        Ok((head, body)) if failure != Failure::ClientGone => _ = reply(client, head, body, timer).await,
+        Ok((head, body)) if failure != Failure::ClientGone => _ = reply(client, &head, body, timer).await,
         _ => client.abort(),
     }
 }
 
 async fn reply(
     client: &mut impl Client,
-    head: ResponseHeader,
+    head: &ResponseHeader,
     body: Bytes,
     timer: &mut Timer,
 ) -> Result<(), Broken> {
@@ -221,7 +240,7 @@ fn log(connection: &Connection, head: &RequestHeader, record: &Record, failure: 
         method = head.method.as_str(),
         host = text("host"),
         path = head.uri.path(),
-        request_id = text("x-request-id"),
+        request_id = text("x-request-id").unwrap_or(record.id.as_str()),
         endpoint = record.endpoint.map(tracing::field::display),
         status = record.status,
         reason = failure.reason(),

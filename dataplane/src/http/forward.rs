@@ -14,14 +14,17 @@ use super::retry::{Outcome, Retries};
 use super::upload::Upload;
 use super::watchdog::Watchdog;
 use super::{Client, Failure, headers};
-use crate::body::{Pump, Side};
-use crate::upstream::{Backend, Call, CallError, InFlight, Members, Reuse};
+use crate::body::{Broken, Pump, Side};
+use crate::fields::Field;
+use crate::upstream::{Backend, Call, CallError, InFlight, Members, Outbound, Reuse};
 
 /// More interim responses than this are a backend's fault.
 const MAX_INTERIM: u8 = 16;
 
 pub(super) struct Plan<'a> {
     pub backend: &'a Backend,
+    /// Headers to send beside those of the client's head.
+    pub added: &'a [Field<'a>],
     pub grpc: bool,
     pub upgrade: bool,
     pub expects_continue: bool,
@@ -42,14 +45,43 @@ pub(super) struct Forward<'a, C> {
 
 /// A final head, and the call that its body is still to come from.
 pub(super) struct Answer {
-    pub head: ResponseHeader,
-    has_body: bool,
+    heard: Heard,
     call: Call,
     in_flight: InFlight,
 }
 
-/// A final head and whether a body follows it, or why there is none.
-type Heard = Result<(ResponseHeader, bool), CallError>;
+struct Heard {
+    status: StatusCode,
+    has_body: bool,
+    /// What the client gets in place of the call's own head, if that needed a change.
+    edited: Option<Box<ResponseHeader>>,
+}
+
+impl Heard {
+    fn new(head: &ResponseHeader, has_body: bool) -> Result<Self, Broken> {
+        let edited =
+            (!headers::is_plain_response(head)?).then(|| headers::mended_response(head)).transpose()?;
+        Ok(Self { status: head.status, has_body, edited: edited.map(Box::new) })
+    }
+
+    fn head<'a>(&'a self, call: &'a Call) -> Result<&'a ResponseHeader, Broken> {
+        self.edited.as_deref().map_or_else(|| call.head(), Ok)
+    }
+}
+
+impl Answer {
+    pub fn status(&self) -> u16 {
+        self.heard.status.as_u16()
+    }
+
+    pub fn head_mut(&mut self) -> Result<&mut ResponseHeader, Broken> {
+        let head = match self.heard.edited.take() {
+            Some(edited) => edited,
+            None => Box::new(headers::mended_response(self.call.head()?)?),
+        };
+        Ok(self.heard.edited.insert(head))
+    }
+}
 
 /// A failed attempt.
 struct Setback {
@@ -89,10 +121,9 @@ impl<'a, C: Client> Forward<'a, C> {
             let in_flight = members.pick(&tried).or_else(|| members.pick(&refusing)).ok_or(last)?;
             let address = in_flight.0.address;
             let result = self.attempt(&members, in_flight).await;
-            let outcome = result.as_ref().map_or_else(
-                |setback| setback.outcome,
-                |answer| Some(Outcome::Status(answer.head.status.as_u16())),
-            );
+            let outcome = result
+                .as_ref()
+                .map_or_else(|setback| setback.outcome, |answer| Some(Outcome::Status(answer.status())));
             let outcome = outcome.filter(|_| self.upload.can_rewind());
             let Some(pause) = outcome
                 .and_then(|outcome| self.retries.after(outcome, || backend.budget.try_retry(Instant::now())))
@@ -132,7 +163,8 @@ impl<'a, C: Client> Forward<'a, C> {
             0 => Reuse::Checked,
         };
         let http2 = (members.http2 || self.plan.grpc) && !self.plan.upgrade;
-        let start = Call::start(endpoint, members.tls.as_ref(), http2, reuse, head, self.client.has_body());
+        let request = Outbound { head, added: self.plan.added, has_body: self.client.has_body() };
+        let start = Call::start(endpoint, members.tls.as_ref(), http2, reuse, request);
         let mut call = match self.watchdog.guard(start).await {
             Ok(Ok(call)) => call,
             Ok(Err(error)) => {
@@ -148,13 +180,13 @@ impl<'a, C: Client> Forward<'a, C> {
         };
         if std::mem::take(&mut self.plan.expects_continue) {
             self.send_interim(
-                ResponseHeader::build_no_case(StatusCode::CONTINUE, Some(0))
+                &ResponseHeader::build_no_case(StatusCode::CONTINUE, Some(0))
                     .map_err(|_| Failure::BadResponse)?,
             )?;
         }
         let mut interim = 0;
         match poll_fn(|cx| self.poll_head(cx, &mut call, &mut interim)).await? {
-            Ok((head, has_body)) => Ok(Answer { head, has_body, call, in_flight }),
+            Ok(heard) => Ok(Answer { heard, call, in_flight }),
             Err(CallError::Malformed) => Err(Failure::BadResponse.into()),
             Err(CallError::Declined) => {
                 Err(Setback { failure: Failure::Reset, outcome: Some(Outcome::Unsent), refused: false })
@@ -178,23 +210,22 @@ impl<'a, C: Client> Forward<'a, C> {
         cx: &mut Context<'_>,
         call: &mut Call,
         interim: &mut u8,
-    ) -> Poll<Result<Heard, Failure>> {
+    ) -> Poll<Result<Result<Heard, CallError>, Failure>> {
         self.upload.drive(cx, self.client, call)?;
         while let Poll::Ready(polled) = call.poll_head(cx) {
-            let Ok((mut head, has_body)) = polled else { return Poll::Ready(Ok(polled)) };
-            let switches = head.status == StatusCode::SWITCHING_PROTOCOLS;
+            let hear = |has_body| Heard::new(call.head()?, has_body);
+            let heard = polled.and_then(|has_body| hear(has_body).map_err(|Broken| CallError::Malformed));
+            let Ok(heard) = heard else { return Poll::Ready(Ok(heard)) };
+            let switches = heard.status == StatusCode::SWITCHING_PROTOCOLS;
             *interim += 1;
-            if headers::prepare_response(&mut head).is_err()
-                || *interim > MAX_INTERIM
-                || (switches && !(self.plan.upgrade && has_body))
-            {
+            if *interim > MAX_INTERIM || (switches && !(self.plan.upgrade && heard.has_body)) {
                 return Poll::Ready(Ok(Err(CallError::Malformed)));
             }
-            if switches || !head.status.is_informational() {
-                return Poll::Ready(Ok(Ok((head, has_body))));
+            if switches || !heard.status.is_informational() {
+                return Poll::Ready(Ok(Ok(heard)));
             }
-            if head.status != StatusCode::CONTINUE {
-                self.send_interim(head)?;
+            if heard.status != StatusCode::CONTINUE {
+                self.send_interim(heard.head(call).map_err(|_| Failure::BadResponse)?)?;
             }
         }
         if let Poll::Ready(Err(_)) = self.client.poll_flush(cx) {
@@ -203,7 +234,7 @@ impl<'a, C: Client> Forward<'a, C> {
         self.poll_interruption(cx).map(Err)
     }
 
-    fn send_interim(&mut self, head: ResponseHeader) -> Result<(), Failure> {
+    fn send_interim(&mut self, head: &ResponseHeader) -> Result<(), Failure> {
         self.client.send_head(head, true).map_err(|_| Failure::ClientGone)
     }
 
@@ -220,17 +251,17 @@ impl<'a, C: Client> Forward<'a, C> {
 
     /// Sends the response, while the rest of the request flows the other way. On failure the client's
     /// stream is aborted, so that a short body never looks whole.
-    pub async fn relay(
-        &mut self,
-        Answer { head, has_body, mut call, in_flight }: Answer,
-    ) -> Result<(), Failure> {
-        self.plan.upgrade = head.status == StatusCode::SWITCHING_PROTOCOLS;
+    pub async fn relay(&mut self, Answer { heard, mut call, in_flight }: Answer) -> Result<(), Failure> {
+        self.plan.upgrade = heard.status == StatusCode::SWITCHING_PROTOCOLS;
         if self.plan.upgrade {
             self.upload.reopen();
             self.watchdog.clear_deadlines();
         }
-        self.client.send_head(head, has_body).map_err(|_| Failure::ClientGone)?;
-        let mut download = if has_body { Pump::default() } else { Pump::ended() };
+        heard
+            .head(&call)
+            .and_then(|head| self.client.send_head(head, heard.has_body))
+            .map_err(|_| Failure::ClientGone)?;
+        let mut download = if heard.has_body { Pump::default() } else { Pump::ended() };
         let mut fresh = true;
         let result = poll_fn(|cx| {
             self.upload.drive(cx, self.client, &mut call).map_err(|_| Failure::ClientGone)?;

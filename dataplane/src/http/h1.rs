@@ -13,9 +13,11 @@ use pingora_http::{RequestHeader, ResponseHeader};
 use tokio::time::{Instant, timeout};
 
 use super::chunks::Chunks;
+use super::headers::HOP_BY_HOP;
 use super::{Client, Failure, exchange};
 use crate::body::{Broken, Frame, Sink, Source, at_once, poll_once};
 use crate::connection::Connection;
+use crate::fields::{self, is_among};
 use crate::limits;
 use crate::listen::Port;
 use crate::timer::Timer;
@@ -260,9 +262,10 @@ impl Client for Http1<'_> {
         self.malformed = true;
     }
 
-    fn send_head(&mut self, mut head: ResponseHeader, has_body: bool) -> Result<(), Broken> {
+    fn send_head(&mut self, head: &ResponseHeader, has_body: bool) -> Result<(), Broken> {
         let old_client = self.head().version == Version::HTTP_10;
-        head.set_version(Version::HTTP_11);
+        let mut framing = Box::new(ResponseHeader::build_no_case(head.status, Some(3))?);
+        framing.set_reason_phrase(head.get_reason_phrase())?;
         if head.status.is_informational() {
             if old_client {
                 return Ok(());
@@ -273,17 +276,25 @@ impl Client for Http1<'_> {
             }
             let bodiless =
                 matches!(head.status.as_u16(), 204 | 304) || self.head().method == http::Method::HEAD;
-            match (head.headers.contains_key(header::CONTENT_LENGTH) || bodiless, has_body) {
-                (true, _) => {}
-                (false, false) => head.set_content_length(0)?,
-                (false, true) if old_client => {
+            match (head.headers.get(header::CONTENT_LENGTH), has_body) {
+                (Some(length), _) => framing.insert_header("Content-Length", length.clone())?,
+                (None, _) if bodiless => {}
+                (None, false) => framing.set_content_length(0)?,
+                (None, true) if old_client => {
                     self.unframed = true;
                     self.session.set_server_keepalive(None);
                 }
-                (false, true) => head.insert_header(header::TRANSFER_ENCODING, "chunked")?,
+                (None, true) => framing.insert_header(header::TRANSFER_ENCODING, "chunked")?,
             }
         }
-        at_once(self.session.write_response_header(Box::new(head)))
+        // Pingora adds the date. A 101 has been mended, and its connection's headers are ours.
+        let is_left_out = |name: &[u8]| {
+            is_among(name, ["content-length", "date"]) || (head.status != 101 && is_among(name, HOP_BY_HOP))
+        };
+        self.wire.enqueue_head(
+            || at_once(self.session.write_response_header(framing)),
+            |queue| Ok(head.map(fields::copy(queue, is_left_out))?),
+        )
     }
 
     fn abort(&mut self) {

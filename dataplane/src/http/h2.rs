@@ -10,12 +10,13 @@ use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use h2::server::SendResponse;
 use h2::{Reason, RecvStream, SendStream};
-use http::{Request, Response, Version, header};
+use http::{HeaderMap, Request, Response, Version, header};
 use pingora_core::protocols::http::date::get_cached_date;
 use pingora_core::protocols::http::v2::server::default_h2_options;
 use pingora_http::{RequestHeader, ResponseHeader};
 use tokio::time::{Instant, timeout};
 
+use super::headers::HOP_BY_HOP;
 use super::{Client, Failure, exchange};
 use crate::body::{Broken, Frame, Sink, Source};
 use crate::connection::Connection;
@@ -191,9 +192,13 @@ impl Client for Http2 {
         }
     }
 
-    fn send_head(&mut self, head: ResponseHeader, has_body: bool) -> Result<(), Broken> {
-        let mut response = Response::from_parts(head.into(), ());
-        *response.version_mut() = Version::HTTP_2;
+    fn send_head(&mut self, head: &ResponseHeader, has_body: bool) -> Result<(), Broken> {
+        let mut response = Response::new(());
+        (*response.version_mut(), *response.status_mut()) = (Version::HTTP_2, head.status);
+        *response.headers_mut() = HeaderMap::with_capacity(head.headers.len() + 1);
+        for (name, value) in head.headers.iter().filter(|(name, _)| !HOP_BY_HOP.contains(&name.as_str())) {
+            response.headers_mut().append(name, value.clone());
+        }
         if response.status().is_informational() {
             return Ok(self.respond.send_informational(response)?);
         }

@@ -7,12 +7,15 @@ use pingora_core::protocols::http::authority::validate_request_authority;
 use pingora_http::{RequestHeader, ResponseHeader};
 
 use super::Failure;
+use super::forwarding::is_forwarding;
 use crate::body::Broken;
-use crate::connection::Connection;
+use crate::fields::is_among;
 use crate::{limits, router};
 
 /// The longest DNS name, with a dot and a port.
 const MAX_AUTHORITY: usize = 260;
+pub(super) const HOP_BY_HOP: [&str; 6] =
+    ["connection", "keep-alive", "proxy-connection", "te", "transfer-encoding", "upgrade"];
 
 impl From<Broken> for Failure {
     fn from(_: Broken) -> Self {
@@ -29,12 +32,8 @@ pub(super) struct Prepared {
 }
 
 /// Makes a request fit to be matched and forwarded: one Host, a normalised path in origin form, nothing
-/// that belongs to the client's connection, and forwarding headers that are ours.
-pub(super) fn prepare(
-    head: &mut RequestHeader,
-    has_body: bool,
-    connection: &Connection,
-) -> Result<Prepared, Failure> {
+/// that belongs to the client's connection, and no forwarding header.
+pub(super) fn prepare(head: &mut RequestHeader, has_body: bool) -> Result<Prepared, Failure> {
     if head.method == Method::CONNECT {
         return Err(Failure::Connect);
     }
@@ -64,7 +63,7 @@ pub(super) fn prepare(
         head.remove_header(&name);
     }
     let prepared = Prepared { authority, expects_continue, upgrade: upgrade.is_some() };
-    add_ours(head, &prepared, upgrade, takes_trailers, has_body, connection)?;
+    add_ours(head, &prepared, upgrade, takes_trailers, has_body)?;
     Ok(prepared)
 }
 
@@ -74,7 +73,6 @@ fn add_ours(
     upgrade: Option<HeaderValue>,
     takes_trailers: bool,
     has_body: bool,
-    connection: &Connection,
 ) -> Result<(), Broken> {
     if let Some(protocol) = upgrade {
         head.insert_header(header::CONNECTION, "upgrade")?;
@@ -96,27 +94,8 @@ fn add_ours(
     }
     if prepared.authority.is_empty() {
         head.insert_header(header::HOST, "localhost")?;
-    } else {
-        head.append_header("X-Forwarded-Host", prepared.authority.clone())?;
     }
-    head.append_header("X-Forwarded-For", connection.client_text.clone())?;
-    head.append_header(
-        "X-Forwarded-Proto",
-        HeaderValue::from_static(if connection.tls.is_some() { "https" } else { "http" }),
-    )?;
-    head.append_header("X-Forwarded-Port", connection.port_text.clone())?;
-    head.append_header("X-Real-IP", connection.client_text.clone())?;
-    head.append_header("X-Request-ID", request_id()?)?;
     Ok(())
-}
-
-fn request_id() -> Result<HeaderValue, Broken> {
-    let random = fastrand::u128(..);
-    let digits: [u8; 32] = std::array::from_fn(|place| match (random >> (4 * place)).to_le_bytes() {
-        [byte, ..] if byte & 15 < 10 => b'0' + (byte & 15),
-        [byte, ..] => b'a' + (byte & 15) - 10,
-    });
-    Ok(HeaderValue::from_bytes(&digits)?)
 }
 
 fn authority(head: &mut RequestHeader) -> Result<HeaderValue, Failure> {
@@ -177,13 +156,21 @@ pub(super) fn set_path(head: &mut RequestHeader, path: &str) -> Result<(), Broke
     Ok(())
 }
 
-/// Removes what belongs to the backend's connection. The client's side frames the body afresh.
-pub(super) fn prepare_response(head: &mut ResponseHeader) -> Result<(), Broken> {
+/// Whether a backend's head is fit for a client once its [`HOP_BY_HOP`] headers are left out, as nearly all are.
+pub(super) fn is_plain_response(head: &ResponseHeader) -> Result<bool, Broken> {
     // Any other coding would reach the client unannounced.
     if !tokens(&head.headers, header::TRANSFER_ENCODING).all(|coding| coding.eq_ignore_ascii_case(b"chunked"))
     {
         return Err(Broken);
     }
+    Ok(head.status != 101
+        && (has_one_plain_length(&head.headers) || !head.headers.contains_key(header::CONTENT_LENGTH))
+        && tokens(&head.headers, header::CONNECTION).all(|token| is_among(token, ["keep-alive", "close"])))
+}
+
+/// A copy without what belongs to the backend's connection. The client's side frames the body afresh.
+pub(super) fn mended_response(head: &ResponseHeader) -> Result<ResponseHeader, Broken> {
+    let mut head = head.clone();
     // Pingora has checked that repeated lengths agree.
     let length = tokens(&head.headers, header::CONTENT_LENGTH)
         .next()
@@ -200,7 +187,7 @@ pub(super) fn prepare_response(head: &mut ResponseHeader) -> Result<(), Broken> 
         head.insert_header(header::CONNECTION, "upgrade")?;
         head.insert_header(header::UPGRADE, protocol)?;
     }
-    Ok(())
+    Ok(head)
 }
 
 fn has_one_plain_length(headers: &HeaderMap) -> bool {
@@ -221,14 +208,8 @@ fn tokens(headers: &HeaderMap, name: HeaderName) -> impl Iterator<Item = &[u8]> 
 
 /// The hop-by-hop headers that are present, those that `Connection` names, and those that are `also` unwanted.
 fn unwanted(headers: &HeaderMap, also: impl Fn(&HeaderName) -> bool) -> Vec<HeaderName> {
-    let is_hop_by_hop = |name: &str| {
-        matches!(
-            name,
-            "connection" | "keep-alive" | "proxy-connection" | "te" | "transfer-encoding" | "upgrade"
-        )
-    };
     let mut names: Vec<_> =
-        headers.keys().filter(|name| is_hop_by_hop(name.as_str()) || also(name)).cloned().collect();
+        headers.keys().filter(|name| HOP_BY_HOP.contains(&name.as_str()) || also(name)).cloned().collect();
     if !names.is_empty() {
         let listed =
             tokens(headers, header::CONNECTION).filter(|token| !token.eq_ignore_ascii_case(b"keep-alive"));
@@ -240,16 +221,4 @@ fn unwanted(headers: &HeaderMap, also: impl Fn(&HeaderName) -> bool) -> Vec<Head
         );
     }
     names
-}
-
-/// Some backends read `_` as `-`, so those spellings count too.
-fn is_forwarding(name: &str) -> bool {
-    let starts_like = |known: &str| {
-        name.len() >= known.len()
-            && name.bytes().zip(known.bytes()).all(|(a, b)| a == b || (a, b) == (b'_', b'-'))
-    };
-    starts_like("x-forwarded-")
-        || ["forwarded", "x-real-ip", "x-request-id"]
-            .iter()
-            .any(|known| name.len() == known.len() && starts_like(known))
 }

@@ -65,6 +65,7 @@ impl Mirror {
             let watchdog = Watchdog::new(&mut timer, Instant::now(), Some(limits::MIRROR_TIMEOUT), None);
             let plan = Plan {
                 backend: &backend,
+                added: &[],
                 grpc,
                 upgrade: false,
                 expects_continue: false,
@@ -137,7 +138,7 @@ impl Client for Shadow {
         Poll::Pending
     }
 
-    fn send_head(&mut self, _: ResponseHeader, _: bool) -> Result<(), Broken> {
+    fn send_head(&mut self, _: &ResponseHeader, _: bool) -> Result<(), Broken> {
         Ok(())
     }
 

@@ -4,10 +4,12 @@ use std::borrow::Cow;
 use std::cmp::Reverse;
 use std::sync::Arc;
 
-use http::{HeaderMap, HeaderName, Method};
+use http::{HeaderMap, HeaderName, HeaderValue, Method};
 use percent_encoding::percent_decode_str;
 use propylon_ir::{self as ir, Name};
 use regex::bytes::Regex;
+
+use crate::fields::Field;
 
 pub struct Request<'a> {
     /// As [`host`](super::host) gives it.
@@ -17,6 +19,8 @@ pub struct Request<'a> {
     pub query: &'a str,
     pub method: &'a Method,
     pub headers: &'a HeaderMap,
+    /// The proxy's own headers, none of which is in `headers`.
+    pub added: &'a [Field<'a>],
 }
 
 /// Where a match stands. Between equal matches, the least wins.
@@ -116,7 +120,7 @@ impl<T> Entry<T> {
             && self
                 .headers
                 .iter()
-                .all(|(name, text)| header(request.headers, name).is_some_and(|value| text.matches(&value)))
+                .all(|(name, text)| request.header(name).is_some_and(|value| text.matches(&value)))
             && self
                 .query
                 .iter()
@@ -133,10 +137,14 @@ impl Text {
     }
 }
 
-/// A repeated header is one value, joined by commas.
-fn header<'a>(headers: &'a HeaderMap, name: &HeaderName) -> Option<Cow<'a, [u8]>> {
-    let values = headers.get_all(name).into_iter().map(|value| Cow::Borrowed(value.as_bytes()));
-    values.reduce(|all, next| [&all, &b","[..], &next].concat().into())
+impl<'a> Request<'a> {
+    /// A repeated header is one value, joined by commas.
+    pub(crate) fn header(&self, name: &HeaderName) -> Option<Cow<'a, [u8]>> {
+        let added = self.added.iter().filter(|(its, _)| its.eq_ignore_ascii_case(name.as_str()));
+        let values = self.headers.get_all(name).into_iter().map(HeaderValue::as_bytes);
+        let values = values.chain(added.map(|(_, value)| *value)).map(Cow::Borrowed);
+        values.reduce(|all, next| [&all, &b","[..], &next].concat().into())
+    }
 }
 
 /// The first value of a parameter, decoded as a backend would decode it.

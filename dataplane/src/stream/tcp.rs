@@ -8,7 +8,7 @@ use std::task::Poll;
 use propylon_ir::Protocol;
 use tokio::time::Instant;
 
-use crate::body::Pump;
+use super::flow::Flow;
 use crate::config::{Listener, Rule};
 use crate::connection::Connection;
 use crate::gateway::Lease;
@@ -29,24 +29,25 @@ pub(crate) async fn serve(client: Wire, listener: Arc<Listener>, name: &str, con
 }
 
 async fn relay(
-    mut client: Wire,
+    client: Wire,
     rule: Option<&Rule>,
     terminated: bool,
     host: &str,
     connection: &Connection,
 ) -> Result<(), Failure> {
     let choice = rule.ok_or(Failure::NoRoute)?.choose().ok_or(Failure::InvalidBackend)?;
-    let (mut backend, _in_flight) =
+    let (backend, _in_flight) =
         connect(choice.backend.as_ref().ok_or(Failure::InvalidBackend)?, terminated).await?;
     let port = &connection.port;
     let mut lost = pin!(
         Lease { gateway: &port.gateway, port: port.number, udp: false, host, grant: choice.needs.as_deref() }
             .lost()
     );
-    let (mut up, mut down) = (Pump::default(), Pump::default());
+    let pipes = &port.workers.pipes;
+    let (mut up, mut down) = (Flow::new(&client, &backend, pipes), Flow::new(&backend, &client, pipes));
     let (mut timer, mut active) = (Timer::default(), Instant::now());
     let outcome = poll_fn(|cx| {
-        match (up.poll(cx, &mut client, &mut backend), down.poll(cx, &mut backend, &mut client)) {
+        match (up.poll(cx), down.poll(cx)) {
             (Poll::Ready(Ok(())), Poll::Ready(Ok(()))) => return Poll::Ready(Ok(true)),
             (Poll::Ready(Err(_)), _) | (_, Poll::Ready(Err(_))) => return Poll::Ready(Ok(false)),
             _ => {}

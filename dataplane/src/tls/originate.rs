@@ -14,6 +14,8 @@ use rustls::{CertificateError, DigitallySignedStruct, RootCertStore, SignatureSc
 use tokio::net::TcpStream;
 use tokio_rustls::{TlsConnector, TlsStream};
 
+use super::ReadAhead;
+
 static SYSTEM_ROOTS: LazyLock<Arc<RootCertStore>> = LazyLock::new(|| {
     let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
@@ -57,9 +59,9 @@ impl Originator {
         })
     }
 
-    pub async fn connect(&self, socket: TcpStream, alpn: Option<&[u8]>) -> io::Result<TlsStream<TcpStream>> {
+    pub async fn connect(&self, socket: TcpStream, alpn: Option<&[u8]>) -> io::Result<TlsStream<ReadAhead>> {
         let connector = self.connector.with_alpn(alpn.into_iter().map(Vec::from).collect());
-        Ok(connector.connect(self.name.clone(), socket).await?.into())
+        Ok(connector.connect(self.name.clone(), ReadAhead::new(socket)).await?.into())
     }
 }
 

@@ -20,6 +20,7 @@ use tokio::net::TcpStream;
 use tokio_rustls::TlsStream;
 use tokio_rustls::server::StartHandshake;
 
+use super::ReadAhead;
 use crate::limits;
 
 static TICKETER: LazyLock<Option<Arc<dyn ProducesTickets>>> = LazyLock::new(|| Ticketer::new().ok());
@@ -95,8 +96,11 @@ impl Terminator {
         hello: Accepted,
         socket: TcpStream,
         server_name: String,
-    ) -> Option<(TlsStream<TcpStream>, Peer)> {
-        let socket = StartHandshake::from_parts(hello, socket).into_stream(self.config.clone()).await.ok()?;
+    ) -> Option<(TlsStream<ReadAhead>, Peer)> {
+        let socket = StartHandshake::from_parts(hello, ReadAhead::new(socket))
+            .into_stream(self.config.clone())
+            .await
+            .ok()?;
         let chain = socket.get_ref().1.peer_certificates().unwrap_or_default().to_vec();
         Some((socket.into(), Peer { server_name, chain, admitted_by: AtomicU64::new(self.id) }))
     }

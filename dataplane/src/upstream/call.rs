@@ -10,16 +10,25 @@ use std::task::{Context, Poll, ready};
 use bytes::Bytes;
 use h2::client::ResponseFuture;
 use h2::{Reason, RecvStream, SendStream};
-use http::{Method, Uri, Version, header};
+use http::{HeaderName, HeaderValue, Method, Uri, Version, header};
 use pingora_core::protocols::http::v1::client::HttpSession;
 use pingora_http::{RequestHeader, ResponseHeader};
 
 use super::Endpoint;
 use super::pool::{self, Http2, StreamSeat};
 use crate::body::{Broken, Frame, Sink, Source, at_once, poll_once};
+use crate::fields::{self, Field, is_among};
 use crate::limits;
 use crate::tls::Originator;
 use crate::wire::Wire;
+
+#[derive(Clone, Copy)]
+pub(crate) struct Outbound<'a> {
+    pub head: &'a RequestHeader,
+    /// Headers that are not in the head.
+    pub added: &'a [Field<'a>],
+    pub has_body: bool,
+}
 
 pub(crate) struct Call {
     /// Whether its connection was open already, and so may have been closed for idleness.
@@ -42,7 +51,7 @@ struct Http2Call {
     connection: Http2,
     request: SendStream<Bytes>,
     head: ResponseFuture,
-    body: Option<RecvStream>,
+    response: Option<(ResponseHeader, RecvStream)>,
     /// The response to a HEAD ends with its head, though some servers go on to send a body.
     head_only: bool,
     _seat: Option<StreamSeat>,
@@ -76,15 +85,14 @@ impl Call {
         tls: Option<&Arc<Originator>>,
         http2: bool,
         reuse: Reuse,
-        head: &RequestHeader,
-        has_body: bool,
+        request: Outbound<'_>,
     ) -> io::Result<Self> {
         let key = (endpoint.address, tls.map(|tls| tls.id));
         if http2 {
             // A connection learns that it is going away only when it is asked for a stream.
             loop {
                 let (connection, seat, reused) = pool::take_http2(key, endpoint, tls).await?;
-                match Http2Call::start(connection, Some(seat), tls.is_some(), head, has_body) {
+                match Http2Call::start(connection, Some(seat), tls.is_some(), request) {
                     Err(error) if reused && error.kind() == io::ErrorKind::ConnectionAborted => {}
                     call => return Ok(Self { reused, protocol: call? }),
                 }
@@ -100,7 +108,7 @@ impl Call {
             Some(wire) => wire,
             None => super::connect(endpoint.address, tls.map(Arc::as_ref), Some(b"http/1.1")).await?,
         };
-        Ok(Self { reused, protocol: Http1Call::start(wire, Some(key), head, has_body)? })
+        Ok(Self { reused, protocol: Http1Call::start(wire, Some(key), request)? })
     }
 
     /// On a connection of its own.
@@ -108,19 +116,27 @@ impl Call {
         address: SocketAddr,
         tls: Option<&Originator>,
         http2: bool,
-        head: &RequestHeader,
-        has_body: bool,
+        request: Outbound<'_>,
     ) -> io::Result<Self> {
         let protocol = if http2 {
-            Http2Call::start(pool::connect_http2(address, tls).await?, None, tls.is_some(), head, has_body)
+            Http2Call::start(pool::connect_http2(address, tls).await?, None, tls.is_some(), request)
         } else {
-            Http1Call::start(super::connect(address, tls, Some(b"http/1.1")).await?, None, head, has_body)
+            Http1Call::start(super::connect(address, tls, Some(b"http/1.1")).await?, None, request)
         };
         Ok(Self { reused: false, protocol: protocol? })
     }
 
-    /// The next head, which may be an interim one, and whether a body follows it.
-    pub fn poll_head(&mut self, cx: &mut Context<'_>) -> Poll<Result<(ResponseHeader, bool), CallError>> {
+    /// The head that was read last.
+    pub fn head(&self) -> Result<&ResponseHeader, Broken> {
+        match &self.protocol {
+            Protocol::Http1(call) => call.session.resp_header(),
+            Protocol::Http2(call) => call.response.as_ref().map(|(head, _)| head),
+        }
+        .ok_or(Broken)
+    }
+
+    /// Reads the next head, which may be an interim one, and tells whether a body follows it.
+    pub fn poll_head(&mut self, cx: &mut Context<'_>) -> Poll<Result<bool, CallError>> {
         match &mut self.protocol {
             Protocol::Http1(call) => call.poll_head(cx),
             Protocol::Http2(call) => call.poll_head(cx),
@@ -142,36 +158,38 @@ impl Call {
 }
 
 impl Http1Call {
-    fn start(
-        wire: Wire,
-        pool: Option<pool::Key>,
-        head: &RequestHeader,
-        has_body: bool,
-    ) -> io::Result<Protocol> {
-        let invalid = |_| io::Error::from(io::ErrorKind::InvalidInput);
-        let mut head = Box::new(head.clone());
-        head.set_version(Version::HTTP_11);
-        head.remove_header(&header::TE);
-        if has_body && !head.headers.contains_key(header::CONTENT_LENGTH) {
-            head.insert_header(header::TRANSFER_ENCODING, "chunked")
-                .map_err(Broken::from)
-                .map_err(invalid)?;
+    fn start(wire: Wire, pool: Option<pool::Key>, request: Outbound<'_>) -> io::Result<Protocol> {
+        let Outbound { head, added, has_body } = request;
+        let (mut framing, ()) = http::Request::new(()).into_parts();
+        (framing.method, framing.uri) = (head.method.clone(), head.uri.clone());
+        for name in [header::CONTENT_LENGTH, header::UPGRADE] {
+            if let Some(value) = head.headers.get(&name) {
+                framing.headers.insert(name, value.clone());
+            }
+        }
+        if has_body && !framing.headers.contains_key(header::CONTENT_LENGTH) {
+            framing.headers.insert(header::TRANSFER_ENCODING, HeaderValue::from_static("chunked"));
         }
         wire.reset_counts();
         let mut session = HttpSession::new(wire.for_session());
-        at_once(session.write_request_header(head)).map_err(invalid)?;
+        wire.enqueue_head(
+            || at_once(session.write_request_header(Box::new(framing.into()))).map(drop),
+            |queue| {
+                head.map(fields::copy(queue, |name| is_among(name, ["content-length", "upgrade", "te"])))?;
+                added.iter().for_each(|(name, value)| fields::write(queue, name.as_bytes(), value));
+                Ok(())
+            },
+        )
+        .map_err(|Broken| io::ErrorKind::InvalidInput)?;
         Ok(Protocol::Http1(Box::new(Self { session, wire, pool })))
     }
 
-    fn poll_head(&mut self, cx: &mut Context<'_>) -> Poll<Result<(ResponseHeader, bool), CallError>> {
+    fn poll_head(&mut self, cx: &mut Context<'_>) -> Poll<Result<bool, CallError>> {
         let polled = poll_once(cx, self.session.read_response());
         let counts = self.wire.counts();
-        Poll::Ready(match (polled, self.session.resp_header()) {
-            (Poll::Pending, _) if counts.read <= limits::HEAD_SIZE => return Poll::Pending,
-            (Poll::Ready(Ok(size)), Some(head)) if size <= limits::HEAD_SIZE => {
-                let head = head.clone();
-                Ok((head, !self.session.is_body_done()))
-            }
+        Poll::Ready(match polled {
+            Poll::Pending if counts.read <= limits::HEAD_SIZE => return Poll::Pending,
+            Poll::Ready(Ok(size)) if size <= limits::HEAD_SIZE => Ok(!self.session.is_body_done()),
             _ if counts.sent == 0 => Err(CallError::Unsent),
             _ if counts.read == 0 => Err(CallError::Unanswered),
             _ => Err(CallError::Malformed),
@@ -184,10 +202,14 @@ impl Http2Call {
         mut connection: Http2,
         seat: Option<StreamSeat>,
         tls: bool,
-        head: &RequestHeader,
-        has_body: bool,
+        request: Outbound<'_>,
     ) -> io::Result<Protocol> {
+        let Outbound { head, added, has_body } = request;
         let mut parts = head.as_owned_parts();
+        for (name, value) in added {
+            let name = HeaderName::try_from(*name).map_err(io::Error::other)?;
+            parts.headers.append(name, HeaderValue::from_bytes(value).map_err(io::Error::other)?);
+        }
         let host = parts.headers.remove(header::HOST);
         let uri = Uri::builder()
             .scheme(if tls { "https" } else { "http" })
@@ -200,7 +222,7 @@ impl Http2Call {
                 connection,
                 request,
                 head,
-                body: None,
+                response: None,
                 head_only,
                 _seat: seat,
             }))),
@@ -211,13 +233,13 @@ impl Http2Call {
         }
     }
 
-    fn poll_head(&mut self, cx: &mut Context<'_>) -> Poll<Result<(ResponseHeader, bool), CallError>> {
+    fn poll_head(&mut self, cx: &mut Context<'_>) -> Poll<Result<bool, CallError>> {
         Poll::Ready(match ready!(Pin::new(&mut self.head).poll(cx)) {
             Ok(response) => {
                 let (parts, mut body) = response.into_parts();
                 let ended = body.is_end_stream() && matches!(body.poll_data(cx), Poll::Ready(None));
-                self.body = Some(body);
-                Ok((parts.into(), !ended && !self.head_only))
+                self.response = Some((parts.into(), body));
+                Ok(!ended && !self.head_only)
             }
             // A GOAWAY fails only the streams that come after its last one.
             Err(error)
@@ -238,7 +260,7 @@ impl Source for Call {
         match &mut self.protocol {
             Protocol::Http1(call) => poll_once(cx, call.session.read_body_bytes())
                 .map_ok(|data| Frame::of(data, call.session.is_body_done())),
-            Protocol::Http2(call) => call.body.as_mut().ok_or(Broken)?.poll_frame(cx),
+            Protocol::Http2(call) => call.response.as_mut().ok_or(Broken)?.1.poll_frame(cx),
         }
     }
 }

@@ -14,7 +14,7 @@ use propylon_ir::{self as ir, HealthCheck};
 use tokio::runtime::Handle;
 use tokio::time::{MissedTickBehavior, interval, timeout};
 
-use super::Call;
+use super::{Call, Outbound};
 use crate::body::{Frame, Sink, Source};
 use crate::tls::Originator;
 
@@ -158,20 +158,21 @@ impl Probe {
         head: RequestHeader,
         body: Option<Bytes>,
     ) -> Result<(ResponseHeader, Call), String> {
-        let call = Call::unpooled(self.address, self.tls.as_deref(), self.http2, &head, body.is_some()).await;
+        let request = Outbound { head: &head, added: &[], has_body: body.is_some() };
+        let call = Call::unpooled(self.address, self.tls.as_deref(), self.http2, request).await;
         let mut call = call.map_err(|error| error.to_string())?;
         body.map_or(Ok(()), |body| call.send(Frame::Last(body)))
             .map_err(|_| "the request could not be sent")?;
         let head = poll_fn(|cx| {
             _ = call.poll_flush(cx);
             loop {
-                match std::task::ready!(call.poll_head(cx)) {
-                    Ok((head, _)) if head.status.is_informational() => {}
-                    answer => return Poll::Ready(answer),
+                match std::task::ready!(call.poll_head(cx)).ok().and_then(|_| call.head().ok()) {
+                    Some(head) if head.status.is_informational() => {}
+                    answer => return Poll::Ready(answer.cloned()),
                 }
             }
         });
-        Ok((head.await.map_err(|_| "it gave no valid answer")?.0, call))
+        Ok((head.await.ok_or("it gave no valid answer")?, call))
     }
 }
 

@@ -1,12 +1,12 @@
 //! A task's only way to the world. It records every read, misses included.
 
 use std::cell::{Cell, RefCell};
-use std::collections::BTreeMap;
 
 use propylon_crds::{Key, Object};
 
+use super::group::Group;
 use super::store::Store;
-use super::task::{Fact, Rival, Task, Topic};
+use super::task::{Fact, Rival, Task, Topic, exact};
 use crate::{Environment, Installed};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -35,8 +35,7 @@ impl<'a> Reader<'a> {
         let mut reads = self.reads.into_inner();
         reads.sort_unstable();
         reads.dedup();
-        reads.shrink_to_fit();
-        (reads, self.waiting.get())
+        (exact(reads), self.waiting.get())
     }
 
     /// A task runs whenever its own object changes, so this read needs no record.
@@ -64,18 +63,18 @@ impl<'a> Reader<'a> {
 
     /// In the order of their keys.
     pub fn members(&self, topic: Topic) -> impl Iterator<Item = &'a Key> + use<'a> {
-        self.topic(topic).into_iter().flat_map(BTreeMap::keys)
+        self.topic(topic).into_iter().flat_map(Group::keys)
     }
 
     pub fn count(&self, topic: Topic) -> usize {
-        self.topic(topic).map_or(0, BTreeMap::len)
+        self.topic(topic).map_or(0, Group::len)
     }
 
     pub fn objects(&self, topic: Topic) -> Vec<&'a Object> {
         self.members(topic).filter_map(|key| self.object(key)).collect()
     }
 
-    fn topic(&self, topic: Topic) -> Option<&'a BTreeMap<Key, u32>> {
+    fn topic(&self, topic: Topic) -> Option<&'a Group<Key, u32>> {
         let members = self.store.topics.get(&topic);
         self.record(Read::Members(topic));
         members

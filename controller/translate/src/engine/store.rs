@@ -1,10 +1,11 @@
 //! Everything that a task can read.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use propylon_crds::{Body, Key, Kind, Object};
 
+use super::group::Group;
 use super::reader::Read;
 use super::task::{Claim, Output, Rival, Task, Topic};
 use crate::{Environment, Installed, policy};
@@ -16,8 +17,8 @@ pub(crate) struct Store {
     pub troubles: HashMap<Key, String>,
     pub slots: HashMap<Task, Slot>,
     /// With the number of claims to each member.
-    pub topics: HashMap<Topic, BTreeMap<Key, u32>>,
-    pub rivals: HashMap<u128, BTreeSet<Rival>>,
+    pub topics: HashMap<Topic, Group<Key, u32>>,
+    pub rivals: HashMap<u128, Group<Rival>>,
 }
 
 /// A task's last run.
@@ -78,14 +79,18 @@ impl Store {
     fn add(&mut self, claim: &Claim) -> Option<Read> {
         match claim {
             Claim::Member(topic, member) => {
-                let count = self.topics.entry(topic.clone()).or_default().entry(member.clone()).or_default();
-                *count += 1;
-                (*count == 1).then(|| Read::Members(topic.clone()))
+                let members = self.topics.entry(topic.clone()).or_default();
+                if let Some(count) = members.get_mut(member) {
+                    *count += 1;
+                    return None;
+                }
+                members.insert(member.clone(), 1);
+                Some(Read::Members(topic.clone()))
             }
             Claim::Traffic(digest, rival) => {
                 let rivals = self.rivals.entry(*digest).or_default();
                 let displaces = rivals.first().is_some_and(|first| rival < first);
-                rivals.insert(rival.clone());
+                rivals.insert(rival.clone(), ());
                 displaces.then_some(Read::Winner(*digest))
             }
         }

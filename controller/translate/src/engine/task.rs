@@ -118,17 +118,28 @@ pub(crate) struct Output {
     pub claims: Vec<Claim>,
     /// With the Gateway and the name of each.
     pub resources: Vec<(Key, Name, Resource)>,
-    pub status: Option<Box<Status>>,
-    pub provision: Option<Provision>,
+    pub status: Option<Arc<Status>>,
+    pub provision: Option<Box<Provision>>,
+}
+
+/// Without spare room, which an allocator may keep when it is merely asked to shrink.
+pub(crate) fn exact<T>(items: Vec<T>) -> Vec<T> {
+    let mut exact = Vec::with_capacity(items.len());
+    exact.extend(items);
+    exact
 }
 
 impl Output {
+    pub fn compact(self) -> Self {
+        Self { claims: exact(self.claims), resources: exact(self.resources), ..self }
+    }
+
     pub fn fact(fact: Fact) -> Self {
         Self { fact: Some(Box::new(fact)), ..Self::default() }
     }
 
     pub fn status(object: &Object, detail: Detail) -> Self {
-        Self { status: Some(Box::new(Status { of: object.meta.clone(), detail })), ..Self::default() }
+        Self { status: Some(Arc::new(Status { of: object.meta.clone(), detail })), ..Self::default() }
     }
 }
 

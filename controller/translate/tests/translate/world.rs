@@ -46,7 +46,7 @@ pub fn cluster() -> Environment {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct State {
     pub config: BTreeMap<(Key, Id), Resource>,
-    pub statuses: BTreeMap<Key, Status>,
+    pub statuses: BTreeMap<Key, Arc<Status>>,
     pub provisions: BTreeMap<Key, Provision>,
     pub wanted: BTreeSet<Key>,
 }

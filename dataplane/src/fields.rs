@@ -1,0 +1,40 @@
+//! Header lines on their way into an HTTP/1 head.
+//!
+//! Pingora's sessions keep each head that they write, so giving them one means copying it, which costs
+//! about as much as parsing it. They get the start line and the headers that frame the message, and the
+//! other lines go straight from the head that came in to the wire.
+
+use bytes::BytesMut;
+use http::HeaderValue;
+use pingora_http::HeaderNameVariant;
+
+/// A name and a value, both valid in a header.
+pub type Field<'a> = (&'a str, &'a [u8]);
+
+pub(crate) fn write(queue: &mut BytesMut, name: &[u8], value: &[u8]) {
+    for part in [name, b": ", value, b"\r\n"] {
+        queue.extend_from_slice(part);
+    }
+}
+
+/// For a head's `map`. Names keep the case in which they came.
+pub(crate) fn copy(
+    queue: &mut BytesMut,
+    is_left_out: impl Fn(&[u8]) -> bool,
+) -> impl FnMut(HeaderNameVariant<'_>, &HeaderValue) -> pingora_core::Result<()> {
+    move |name, value| {
+        let name = match name {
+            HeaderNameVariant::Case(name) => name.as_slice(),
+            HeaderNameVariant::Titled(name) => name.as_bytes(),
+        };
+        if !is_left_out(name) {
+            write(queue, name, value.as_bytes());
+        }
+        Ok(())
+    }
+}
+
+#[inline]
+pub(crate) fn is_among<const N: usize>(name: &[u8], names: [&str; N]) -> bool {
+    names.iter().any(|known| name.eq_ignore_ascii_case(known.as_bytes()))
+}
