@@ -9,7 +9,7 @@ use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::autoscaling::v2::HorizontalPodAutoscaler;
 use k8s_openapi::api::core::v1::{Service, ServiceAccount};
 use k8s_openapi::api::policy::v1::PodDisruptionBudget;
-use kube::api::{ApiResource, DeleteParams, DynamicObject, Patch, PatchParams, Preconditions};
+use kube::api::{ApiResource, DeleteParams, DynamicObject, Patch, PatchParams, Preconditions, TypeMeta};
 use kube::runtime::watcher::Config;
 use kube::{Api, Client, ResourceExt};
 use parking_lot::Mutex;
@@ -110,6 +110,11 @@ impl Provisioner {
             let (old, new) = match watch.next().await {
                 Change::Put(mut object) => {
                     object.metadata.managed_fields = None;
+                    // The items of a list lack these, and would seem to differ from ours.
+                    object.types = Some(TypeMeta {
+                        api_version: resource.api_version.clone(),
+                        kind: resource.kind.clone(),
+                    });
                     let object = Arc::new(object);
                     (
                         self.live
