@@ -171,6 +171,20 @@ async fn dot_segments_are_resolved_before_matching_and_the_rest_passes_unchanged
 }
 
 #[tokio::test]
+async fn a_match_sees_our_forwarding_headers_and_never_a_clients() {
+    let rules = "rules: [
+        {matches: [{headers: [{name: x-forwarded-proto, value: https}]}], backendRefs: [{name: a, port: 80}]},
+        {matches: [{headers: [{name: x-forwarded-proto, value: http}]}], backendRefs: [{name: b, port: 80}]}]";
+    let (proxy, _backends) = three_backends(&[&http_route("app", rules)]).await;
+    for version in VERSIONS {
+        assert_eq!(
+            proxy.client(version).await.send(get("/").header("x-forwarded-proto", "https")).await,
+            "200 b"
+        );
+    }
+}
+
+#[tokio::test]
 async fn a_rule_that_cannot_be_honoured_fails_and_never_falls_to_a_wider_one() {
     let rules = "rules: [
         {matches: [{path: {value: /unbuilt}}], sessionPersistence: {type: Cookie}, backendRefs: [{name: a, port: 80}]},

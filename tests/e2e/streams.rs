@@ -4,12 +4,13 @@ use std::io::ErrorKind;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::time::Duration;
 
+use futures::future::join_all;
 use hickory_resolver::Resolver;
 use hickory_resolver::config::{NameServerConfig, ResolverConfig};
 use hickory_resolver::net::runtime::TokioRuntimeProvider;
 use hickory_resolver::proto::op::Message;
 use hickory_resolver::proto::rr::{RData, Record};
-use tokio::io::AsyncWriteExt;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::UdpSocket;
 use tokio::time::timeout;
 
@@ -100,6 +101,27 @@ async fn tcp_lets_the_server_speak_first_and_carries_half_closes_and_resets() {
     server.until("\n").await;
     server.reset();
     assert_eq!(client.try_rest().await.unwrap_err().kind(), ErrorKind::ConnectionReset);
+}
+
+#[tokio::test]
+async fn bulk_tcp_arrives_whole_and_unmixed_when_streams_outnumber_pipes() {
+    let echo = RawBackend::start().await.always(async |peer| {
+        let (mut from, mut to) = peer.0.into_inner().into_split();
+        _ = tokio::io::copy(&mut from, &mut to).await;
+    });
+    let manifests =
+        gateway(&[TCP_LISTENER]) + &route("TCPRoute", "app", &all_to("app")) + &service("app", &[echo]);
+    // So few descriptors leave room for one pipe.
+    let proxy = Launch::with_descriptors(1024).serve(&[&manifests]).await;
+    let stream = async |number| {
+        let (mut sent, mut back) = (vec![0; 8 << 20], Vec::new());
+        fastrand::Rng::with_seed(number).fill(&mut sent);
+        let (mut from, mut to) = proxy.raw(OTHER).await.0.into_inner().into_split();
+        let upload = async { to.write_all(&sent).await.and(to.shutdown().await) };
+        tokio::try_join!(upload, from.read_to_end(&mut back)).unwrap();
+        assert!(back == sent, "stream {number} got {} other bytes", back.len());
+    };
+    in_time(join_all((0..6).map(stream))).await;
 }
 
 #[tokio::test]
