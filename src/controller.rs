@@ -62,6 +62,7 @@ impl Controller {
             proxies: Proxies::Provisioned,
             admin_port: Some(PROXY_ADMIN_PORT),
             external_hosts: self.tenancy.external_hosts,
+            cluster_name: self.tenancy.cluster_name,
             local_backends: false,
             class_parameters: [(self.default_class, self.default_parameters)].into(),
         };

@@ -1,5 +1,8 @@
 //! The binary: one file for each subcommand, and the wiring between the crates.
 
+// The compiler proves a proxy `Send` through its tables, rules, backends and pools.
+#![recursion_limit = "256"]
+
 mod controller;
 mod options;
 mod process;

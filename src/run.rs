@@ -10,6 +10,7 @@ use clap::{ArgGroup, Args};
 use propylon_admin::{Awaited, Readiness};
 use propylon_controller::{Engine, Environment, Key, Proxies, cluster, files};
 use propylon_dataplane::Proxy;
+use propylon_ir::{Location, Update};
 use tokio::time::timeout;
 
 use crate::options::{Serving, Tenancy};
@@ -34,6 +35,12 @@ pub struct Run {
     /// Where /healthz, /readyz, /metrics and /config are served.
     #[arg(long, value_name = "IP:PORT", default_value = "127.0.0.1:9901")]
     admin: SocketAddr,
+    /// The zone that this process is in, for PreferClosest and for Services' topology hints.
+    #[arg(long, value_name = "NAME")]
+    zone: Option<String>,
+    /// The node that it is on, for Services that prefer the same node.
+    #[arg(long, value_name = "NAME")]
+    node_name: Option<String>,
     #[command(flatten)]
     serving: Serving,
     #[command(flatten)]
@@ -45,29 +52,39 @@ impl Run {
         let readiness = Readiness::default();
         let unready = readiness.awaiting("the first config, and its ports");
         let admin_port = Some(self.admin.port());
+        let cluster_name = self.tenancy.cluster_name;
         let engine = if self.kubernetes {
             let proxies = Proxies::InProcess { bind: self.bind, advertise: self.advertise };
             let environment = Environment {
                 proxies,
                 admin_port,
                 external_hosts: self.tenancy.external_hosts,
+                cluster_name,
                 local_backends: false,
                 class_parameters: BTreeMap::new(),
             };
             cluster::follow(environment, &readiness).await?
         } else {
-            files::start(self.files, Environment::for_files(self.bind, admin_port))?
+            files::start(
+                self.files,
+                Environment { cluster_name, ..Environment::for_files(self.bind, admin_port) },
+            )?
         };
         let mut process = Process::start(self.admin, readiness).await?;
         let proxy = self.serving.start(&process)?;
-        tokio::spawn(connect(engine, proxy.clone(), unready));
+        tokio::spawn(connect(
+            engine,
+            proxy.clone(),
+            Location { zone: self.zone, node: self.node_name },
+            unready,
+        ));
         self.serving.until_drained(&proxy, &mut process).await;
         Ok(())
     }
 }
 
 /// The in-process channel: updates go one way, and the ports that cannot be bound go back.
-async fn connect(engine: Engine, proxy: Proxy, unready: Awaited) {
+async fn connect(engine: Engine, proxy: Proxy, location: Location, unready: Awaited) {
     engine.published().await;
     let subscription = engine.subscribe(None);
     let mut unready = Some(unready);
@@ -75,6 +92,7 @@ async fn connect(engine: Engine, proxy: Proxy, unready: Awaited) {
     let mut next = subscription.try_next();
     loop {
         while let Some((gateway, update)) = next.take().or_else(|| subscription.try_next()) {
+            let update = Update { location: location.clone(), ..update };
             if !proxy.apply(gateway.path().into(), update).await.faults.is_empty() {
                 troubled.entry(gateway).or_default();
             }

@@ -20,19 +20,25 @@ const gatewayAPI = "gateway.networking.k8s.io/v1"
 
 // apiVersions lets a manifest give only its kind. Kinds that are not listed are of the core group.
 var apiVersions = map[string]string{
-	"GatewayClass":            gatewayAPI,
-	"Gateway":                 gatewayAPI,
-	"HTTPRoute":               gatewayAPI,
-	"GRPCRoute":               gatewayAPI,
-	"BackendTLSPolicy":        gatewayAPI,
-	"TCPRoute":                gatewayAPI,
-	"GatewayParameters":       "propylon.dev/v1alpha1",
-	"HealthCheckPolicy":       "propylon.dev/v1alpha1",
-	"Deployment":              "apps/v1",
-	"PodDisruptionBudget":     "policy/v1",
-	"HorizontalPodAutoscaler": "autoscaling/v2",
-	"ClusterTrustBundle":      "certificates.k8s.io/v1beta1",
-	"Lease":                   "coordination.k8s.io/v1",
+	"GatewayClass":             gatewayAPI,
+	"Gateway":                  gatewayAPI,
+	"HTTPRoute":                gatewayAPI,
+	"GRPCRoute":                gatewayAPI,
+	"BackendTLSPolicy":         gatewayAPI,
+	"TCPRoute":                 gatewayAPI,
+	"GatewayParameters":        "propylon.dev/v1alpha1",
+	"HealthCheckPolicy":        "propylon.dev/v1alpha1",
+	"BackendPolicy":            "propylon.dev/v1alpha1",
+	"XBackend":                 "gateway.networking.x-k8s.io/v1alpha1",
+	"XBackendTrafficPolicy":    "gateway.networking.x-k8s.io/v1alpha1",
+	"ServiceImport":            "multicluster.x-k8s.io/v1alpha1",
+	"CustomResourceDefinition": "apiextensions.k8s.io/v1",
+	"EndpointSlice":            "discovery.k8s.io/v1",
+	"Deployment":               "apps/v1",
+	"PodDisruptionBudget":      "policy/v1",
+	"HorizontalPodAutoscaler":  "autoscaling/v2",
+	"ClusterTrustBundle":       "certificates.k8s.io/v1beta1",
+	"Lease":                    "coordination.k8s.io/v1",
 }
 
 // Namespace is where a test keeps its objects. The client ignores it for kinds that have none.

@@ -65,14 +65,16 @@ func TestWhatIsNotBuiltOrNotAllowedIsRefusedWithAReason(t *testing.T) {
 		kube.Must(t, err)
 	})
 
-	t.Run("sessionPersistence", func(t *testing.T) {
-		s.Apply(t, "HTTPRoute", "sticky", `
+	t.Run("ExternalAuth", func(t *testing.T) {
+		s.Apply(t, "HTTPRoute", "guarded", `
 spec:
   parentRefs: [{name: edge}]
-  hostnames: [sticky.test]
-  rules: [{sessionPersistence: {type: Cookie, cookie: {name: session}}, backendRefs: [{name: shop, port: 80}]}]`)
-		s.AwaitCondition(t, "HTTPRoute", "sticky", "Accepted=False/UnsupportedValue", "rules[0].sessionPersistence")
-		at("sticky.test").Await(t, http.StatusInternalServerError)
+  hostnames: [guarded.test]
+  rules:
+  - filters: [{type: ExternalAuth, externalAuth: {protocol: HTTP, http: {}, backendRef: {name: shop, port: 81}}}]
+    backendRefs: [{name: shop, port: 80}]`)
+		s.AwaitCondition(t, "HTTPRoute", "guarded", "Accepted=False/UnsupportedValue", "rules[0].filters[0]")
+		at("guarded.test").Await(t, http.StatusInternalServerError)
 	})
 
 	t.Run("ExternalName", func(t *testing.T) {

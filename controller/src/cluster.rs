@@ -3,6 +3,7 @@
 mod leader;
 mod provision;
 mod queue;
+mod selectors;
 mod server;
 mod source;
 mod status;
@@ -17,13 +18,14 @@ use propylon_admin::Readiness;
 use propylon_crds::Key;
 use propylon_translate::Environment;
 use propylon_translate::status::Status;
-use propylon_translate::workload::Provision;
+use propylon_translate::workload::{Provision, Selection};
 use tokio::net::TcpListener;
 use tokio::sync::{mpsc, watch};
 
 pub use self::leader::Leader;
 use self::provision::Provisioner;
 pub use self::provision::Template;
+use self::selectors::Selectors;
 use self::source::Catalog;
 use self::status::Writer;
 use crate::Engine;
@@ -124,10 +126,13 @@ fn start(
     for what in ["status", "provision"] {
         WRITES.with_label_values(&[what]).reset();
     }
+    let selectors = Selectors::new(client.clone(), leading.clone());
+    tokio::spawn(selectors.clone().run());
     let catalog = Catalog::new(client);
     let writer = Writer::new(catalog.clone(), leading);
     let (wanted, wants) = mpsc::unbounded_channel();
-    let engine = Engine::start(environment, Outputs { wanted, writer: writer.clone(), provisioner });
+    let engine =
+        Engine::start(environment, Outputs { wanted, writer: writer.clone(), provisioner, selectors });
     let (translating, published) = (readiness.awaiting("the first translation"), engine.clone());
     tokio::spawn(async move {
         published.published().await;
@@ -142,6 +147,7 @@ struct Outputs {
     wanted: mpsc::UnboundedSender<(Key, bool)>,
     writer: Arc<Writer>,
     provisioner: Option<Arc<Provisioner>>,
+    selectors: Arc<Selectors>,
 }
 
 impl Observer for Outputs {
@@ -155,5 +161,9 @@ impl Observer for Outputs {
 
     fn provisions(&mut self, desired: BTreeMap<Key, Option<Provision>>) {
         self.provisioner.iter().for_each(|provisioner| provisioner.update(&desired));
+    }
+
+    fn selections(&mut self, amiss: BTreeMap<Key, Option<Selection>>) {
+        self.selectors.update(amiss);
     }
 }

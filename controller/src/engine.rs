@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use propylon_crds::{Key, Object};
 use propylon_translate::status::Status;
-use propylon_translate::workload::Provision;
+use propylon_translate::workload::{Provision, Selection};
 use propylon_translate::{Environment, Installed, Translator};
 use serde_json::value::RawValue;
 use tokio::sync::{mpsc, watch};
@@ -40,6 +40,7 @@ pub(crate) trait Observer: Send + 'static {
     /// `seen` has the objects with a status that were put or deleted.
     fn statuses(&mut self, seen: BTreeMap<Key, Option<Live>>, desired: BTreeMap<Key, Option<Arc<Status>>>);
     fn provisions(&mut self, _desired: BTreeMap<Key, Option<Provision>>) {}
+    fn selections(&mut self, _amiss: BTreeMap<Key, Option<Selection>>) {}
 }
 
 #[derive(Clone)]
@@ -130,6 +131,7 @@ fn run(
         feeds.publish(changes.config);
         observer.statuses(std::mem::take(&mut seen), changes.statuses);
         observer.provisions(changes.provisions);
+        observer.selections(changes.selections);
         published.send_if_modified(|published| !std::mem::replace(published, true));
     }
 }

@@ -132,7 +132,10 @@ impl Subscription {
                 .collect(),
         };
         let version = feed.map_or(state.version, |feed| feed.version);
-        Some((gateway, Update { version, snapshot: matches!(owed, Owed::Snapshot), changes }))
+        Some((
+            gateway,
+            Update { version, snapshot: matches!(owed, Owed::Snapshot), changes, ..Update::default() },
+        ))
     }
 
     /// Safe to cancel.
@@ -181,7 +184,7 @@ mod tests {
         publish(&feeds, "a", [route("y", None)]);
         publish(&feeds, "b", [settings(true)]);
         let changes = vec![route("x", Some(100)), route("y", None)];
-        assert_eq!(subscription.try_next().unwrap().1, Update { version: 101, snapshot: false, changes });
+        assert_eq!(subscription.try_next().unwrap().1, Update { version: 101, changes, ..Update::default() });
         assert!(subscription.try_next().is_none());
     }
 

@@ -76,7 +76,7 @@ impl Observer for Log {
                 Kind::Gateway => {
                     tracing::warn!(object = %key, "it is not served: its gatewayClassName names no class of Propylon's")
                 }
-                Kind::GatewayClass => {}
+                Kind::GatewayClass | Kind::XBackend => {}
                 kind if kind.is_policy() => {
                     tracing::warn!(object = %key, "it has no effect: no route that is served uses its targets")
                 }

@@ -7,7 +7,7 @@ use std::fs;
 use std::path::PathBuf;
 
 use propylon_crds::schema::Versions;
-use propylon_crds::{GATEWAY_GROUP, Kind, policy};
+use propylon_crds::{Kind, policy};
 use serde_json::{Value, json};
 
 fn main() -> Result<(), Box<dyn Error>> {
@@ -22,8 +22,8 @@ fn main() -> Result<(), Box<dyn Error>> {
     };
 
     let mut lines = Vec::new();
-    for kind in Kind::ALL.into_iter().filter(|kind| kind.group() == GATEWAY_GROUP) {
-        let text = fs::read_to_string(upstream.join(format!("{GATEWAY_GROUP}_{}.yaml", kind.plural())))?;
+    for kind in Kind::ALL.into_iter().filter(|kind| kind.is_gateway_api()) {
+        let text = fs::read_to_string(upstream.join(format!("{}_{}.yaml", kind.group(), kind.plural())))?;
         let definition = serde_json::from_value(serde_saphyr::from_str::<Value>(&text)?)?;
         for versions in Versions::of(&definition)? {
             lines.push(serde_json::to_string(&versions)?);

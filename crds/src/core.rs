@@ -16,12 +16,33 @@ use crate::Kind;
 
 pub type Labels = BTreeMap<String, String>;
 
+/// Names the XBackend whose endpoints a slice has. A slice inherits it from its Service.
+pub const XBACKEND_LABEL: &str = "propylon.dev/xbackend";
+const SOURCE_CLUSTER_LABEL: &str = "multicluster.kubernetes.io/source-cluster";
+const OWNER_LABELS: [(Kind, &str); 3] = [
+    (Kind::Service, "kubernetes.io/service-name"),
+    (Kind::ServiceImport, "multicluster.kubernetes.io/service-name"),
+    (Kind::XBackend, XBACKEND_LABEL),
+];
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Service {
     pub ports: Vec<ServicePort>,
     pub external_name: Option<String>,
     /// Set if a Gateway owns it.
     pub provisioned: Option<Box<Provisioned>>,
+    /// Set if an XBackend owns it.
+    pub selects: Option<Box<Selects>>,
+}
+
+/// The pods that a Service finds for an XBackend.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Selects {
+    pub backend: String,
+    pub backend_uid: String,
+    pub selector: Labels,
+    /// Its value of [`XBACKEND_LABEL`].
+    pub label: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -45,8 +66,16 @@ impl Service {
     pub(crate) fn decode(metadata: &ObjectMeta, fields: &Value) -> Option<Self> {
         let spec: ServiceSpec = field(fields, "spec")?;
         let owner =
-            metadata.owner_references.iter().flatten().find(|owner| owner.kind == Kind::Gateway.name());
-        let provisioned = owner.map(|owner| {
+            |kind: Kind| metadata.owner_references.iter().flatten().find(|owner| owner.kind == kind.name());
+        let selects = owner(Kind::XBackend).map(|owner| {
+            Box::new(Selects {
+                backend: owner.name.clone(),
+                backend_uid: owner.uid.clone(),
+                selector: spec.selector.unwrap_or_default(),
+                label: label(metadata, XBACKEND_LABEL),
+            })
+        });
+        let provisioned = owner(Kind::Gateway).map(|owner| {
             let status: ServiceStatus = field(fields, "status").unwrap_or_default();
             let ingress = status.load_balancer.and_then(|balancer| balancer.ingress).unwrap_or_default();
             Box::new(Provisioned {
@@ -67,25 +96,50 @@ impl Service {
             })
         });
         let external_name = spec.external_name.filter(|_| spec.type_.as_deref() == Some("ExternalName"));
-        Some(Self { ports: ports.collect(), external_name, provisioned })
+        Some(Self { ports: ports.collect(), external_name, provisioned, selects })
     }
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct EndpointSlice {
-    pub service: Option<String>,
+    /// The backends that its labels name.
+    pub owners: Box<[(Kind, String)]>,
+    /// Where the Multi-Cluster Services API says that it is from.
+    pub cluster: Option<String>,
     /// Each port's name and number.
-    pub ports: Vec<(String, u16)>,
-    /// Only those that can take traffic.
-    pub endpoints: Vec<Endpoint>,
+    pub ports: Box<[(String, u16)]>,
+    pub endpoints: Box<[Endpoint]>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Endpoint {
     pub address: IpAddr,
-    /// If not, it is terminating and still serves.
-    pub ready: bool,
-    pub pod: Option<String>,
+    pub state: State,
+    pub pod: Option<Box<str>>,
+    pub zone: Option<Box<str>>,
+    pub hints: Option<Box<Hints>>,
+}
+
+/// An endpoint that is terminating and no longer serves is not kept.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum State {
+    Ready,
+    /// It is terminating, and still serves.
+    Draining,
+    Unready,
+}
+
+/// Whose traffic an endpoint should get, as its Service's `trafficDistribution` has it.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Hints {
+    pub for_zones: Vec<Named>,
+    pub for_nodes: Vec<Named>,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+pub struct Named {
+    pub name: String,
 }
 
 impl EndpointSlice {
@@ -95,20 +149,31 @@ impl EndpointSlice {
         let ports = ports
             .into_iter()
             .filter_map(|port| Some((port.name.unwrap_or_default(), port.port?.try_into().ok()?)));
-        let endpoints = endpoints.into_iter().filter_map(|endpoint| {
+        let endpoints = endpoints.into_iter().enumerate().filter_map(|(index, endpoint)| {
             let conditions = endpoint.conditions.unwrap_or_default();
-            let ready = conditions.ready != Some(false);
-            let draining = conditions.serving == Some(true) && conditions.terminating == Some(true);
-            // Kubernetes defines no meaning for any address but the first.
-            let address = endpoint.addresses.first()?.parse().ok()?;
-            (ready || draining).then(|| Endpoint {
-                address,
-                ready,
-                pod: endpoint.target_ref.and_then(|pod| pod.name),
+            let state = match (conditions.ready, conditions.terminating, conditions.serving) {
+                (None | Some(true), ..) => State::Ready,
+                (_, Some(true), Some(true)) => State::Draining,
+                (_, Some(true), _) => return None,
+                _ => State::Unready,
+            };
+            Some(Endpoint {
+                // Kubernetes defines no meaning for any address but the first.
+                address: endpoint.addresses.first()?.parse().ok()?,
+                state,
+                pod: endpoint.target_ref.and_then(|pod| pod.name).map(Into::into),
+                zone: endpoint.zone.map(Into::into),
+                // The types of the oldest Kubernetes that we support have no hints for nodes.
+                hints: fields.get("endpoints")?.get(index).and_then(|endpoint| field(endpoint, "hints")?),
             })
         });
-        let service = metadata.labels.as_ref().and_then(|labels| labels.get("kubernetes.io/service-name"));
-        Some(Self { service: service.cloned(), ports: ports.collect(), endpoints: endpoints.collect() })
+        let owners = OWNER_LABELS.into_iter().filter_map(|(kind, name)| Some((kind, label(metadata, name)?)));
+        Some(Self {
+            owners: owners.collect(),
+            cluster: label(metadata, SOURCE_CLUSTER_LABEL),
+            ports: ports.collect(),
+            endpoints: endpoints.collect(),
+        })
     }
 }
 
@@ -150,6 +215,10 @@ impl PartialEq for Pems {
 /// As the API server reads it: line breaks do not count.
 pub(crate) fn base64(text: &str) -> Option<Vec<u8>> {
     BASE64_STANDARD.decode(text.replace(['\r', '\n'], "")).ok()
+}
+
+fn label(metadata: &ObjectMeta, name: &str) -> Option<String> {
+    metadata.labels.as_ref()?.get(name).cloned()
 }
 
 fn field<'a, T: Deserialize<'a> + Default>(fields: &'a Value, name: &str) -> Option<T> {

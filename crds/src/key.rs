@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use crate::{GATEWAY_GROUP, GROUP};
+use crate::{EXPERIMENTAL_GROUP, GATEWAY_GROUP, GROUP, MULTICLUSTER_GROUP};
 
 /// The kinds that translation reads.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -19,9 +19,13 @@ pub enum Kind {
     ReferenceGrant,
     BackendTlsPolicy,
     HealthCheckPolicy,
+    BackendPolicy,
+    XBackendTrafficPolicy,
     GatewayParameters,
     Namespace,
     Service,
+    ServiceImport,
+    XBackend,
     EndpointSlice,
     Secret,
     ConfigMap,
@@ -29,7 +33,7 @@ pub enum Kind {
 }
 
 impl Kind {
-    pub const ALL: [Self; 18] = [
+    pub const ALL: [Self; 22] = [
         Self::GatewayClass,
         Self::Gateway,
         Self::ListenerSet,
@@ -41,9 +45,13 @@ impl Kind {
         Self::ReferenceGrant,
         Self::BackendTlsPolicy,
         Self::HealthCheckPolicy,
+        Self::BackendPolicy,
+        Self::XBackendTrafficPolicy,
         Self::GatewayParameters,
         Self::Namespace,
         Self::Service,
+        Self::ServiceImport,
+        Self::XBackend,
         Self::EndpointSlice,
         Self::Secret,
         Self::ConfigMap,
@@ -64,9 +72,15 @@ impl Kind {
             Self::ReferenceGrant => (GATEWAY_GROUP, "ReferenceGrant", "referencegrants"),
             Self::BackendTlsPolicy => (GATEWAY_GROUP, "BackendTLSPolicy", "backendtlspolicies"),
             Self::HealthCheckPolicy => (GROUP, "HealthCheckPolicy", "healthcheckpolicies"),
+            Self::BackendPolicy => (GROUP, "BackendPolicy", "backendpolicies"),
+            Self::XBackendTrafficPolicy => {
+                (EXPERIMENTAL_GROUP, "XBackendTrafficPolicy", "xbackendtrafficpolicies")
+            }
             Self::GatewayParameters => (GROUP, "GatewayParameters", "gatewayparameters"),
             Self::Namespace => ("", "Namespace", "namespaces"),
             Self::Service => ("", "Service", "services"),
+            Self::ServiceImport => (MULTICLUSTER_GROUP, "ServiceImport", "serviceimports"),
+            Self::XBackend => (EXPERIMENTAL_GROUP, "XBackend", "xbackends"),
             Self::EndpointSlice => ("discovery.k8s.io", "EndpointSlice", "endpointslices"),
             Self::Secret => ("", "Secret", "secrets"),
             Self::ConfigMap => ("", "ConfigMap", "configmaps"),
@@ -99,12 +113,32 @@ impl Kind {
     }
 
     pub fn is_policy(self) -> bool {
-        matches!(self, Self::BackendTlsPolicy | Self::HealthCheckPolicy)
+        matches!(
+            self,
+            Self::BackendTlsPolicy
+                | Self::HealthCheckPolicy
+                | Self::BackendPolicy
+                | Self::XBackendTrafficPolicy
+        )
+    }
+
+    pub fn is_backend(self) -> bool {
+        matches!(self, Self::Service | Self::ServiceImport | Self::XBackend)
+    }
+
+    /// Whether it comes with Gateway API's CRDs.
+    pub fn is_gateway_api(self) -> bool {
+        [GATEWAY_GROUP, EXPERIMENTAL_GROUP].contains(&self.group())
+    }
+
+    /// Whether a CRD defines it, so that a cluster may lack it.
+    pub fn is_custom(self) -> bool {
+        self.is_gateway_api() || [GROUP, MULTICLUSTER_GROUP].contains(&self.group())
     }
 
     /// Whether we write to its status.
     pub fn has_status(self) -> bool {
-        matches!(self, Self::GatewayClass | Self::Gateway | Self::ListenerSet)
+        matches!(self, Self::GatewayClass | Self::Gateway | Self::ListenerSet | Self::XBackend)
             || self.is_route()
             || self.is_policy()
     }

@@ -7,8 +7,11 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use crate::core::{EndpointSlice, Labels, Pems, Service};
-use crate::policy::{GatewayParametersSpec, HealthCheckPolicySpec};
-use crate::spec::{BackendTlsPolicySpec, GatewaySpec, ListenerSetSpec, Route, RouteSpec, Rules};
+use crate::policy::{BackendPolicySpec, GatewayParametersSpec, HealthCheckPolicySpec};
+use crate::spec::{
+    BackendTlsPolicySpec, GatewaySpec, ListenerSetSpec, Route, RouteSpec, Rules, XBackendSpec,
+    XBackendTrafficPolicySpec,
+};
 use crate::{Key, Kind};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -16,7 +19,7 @@ pub struct Object {
     pub key: Key,
     pub meta: Meta,
     pub body: Body,
-    /// The fields of the spec that this version does not implement, such as `rules[0].sessionPersistence`.
+    /// The fields of the spec that this version does not implement, such as `listeners[0].filters`.
     /// Whoever translates the object must refuse the part that holds each.
     pub unsupported: Vec<String>,
     /// Why the spec did not decode. The body then holds only what says whose the object is.
@@ -40,9 +43,13 @@ pub enum Body {
     ReferenceGrant(Box<ReferenceGrantSpec>),
     BackendTlsPolicy(Box<BackendTlsPolicySpec>),
     HealthCheckPolicy(Box<HealthCheckPolicySpec>),
+    BackendPolicy(Box<BackendPolicySpec>),
+    XBackendTrafficPolicy(Box<XBackendTrafficPolicySpec>),
     GatewayParameters(Box<GatewayParametersSpec>),
     Namespace(Labels),
+    /// A Service or a ServiceImport.
     Service(Box<Service>),
+    XBackend(Box<XBackendSpec>),
     EndpointSlice(Box<EndpointSlice>),
     /// A Secret, a ConfigMap or a ClusterTrustBundle.
     Pems(Box<Pems>),
@@ -107,9 +114,14 @@ impl Decoder<'_> {
             Kind::ReferenceGrant => Body::ReferenceGrant(self.spec(&[])?),
             Kind::BackendTlsPolicy => Body::BackendTlsPolicy(self.spec(&["targetRefs"])?),
             Kind::HealthCheckPolicy => Body::HealthCheckPolicy(self.spec(&["targetRefs"])?),
+            Kind::BackendPolicy => Body::BackendPolicy(self.spec(&["targetRefs"])?),
+            Kind::XBackendTrafficPolicy => Body::XBackendTrafficPolicy(self.spec(&["targetRefs"])?),
+            Kind::XBackend => Body::XBackend(self.spec(&[])?),
             Kind::GatewayParameters => Body::GatewayParameters(self.spec(&[])?),
             Kind::Namespace => Body::Namespace(metadata.labels.clone().unwrap_or_default()),
-            Kind::Service => Body::Service(Box::new(Service::decode(metadata, fields)?)),
+            Kind::Service | Kind::ServiceImport => {
+                Body::Service(Box::new(Service::decode(metadata, fields)?))
+            }
             Kind::EndpointSlice => Body::EndpointSlice(Box::new(EndpointSlice::decode(metadata, fields)?)),
             Kind::Secret | Kind::ConfigMap | Kind::ClusterTrustBundle => {
                 Body::Pems(Box::new(Pems::decode(kind, fields)))

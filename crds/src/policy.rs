@@ -2,9 +2,11 @@
 //!
 //! No field has a default in its schema: defaults apply after merging.
 
+mod backend;
 mod health_check;
 mod parameters;
 
+pub use backend::*;
 pub use health_check::*;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
@@ -15,8 +17,8 @@ use serde::{Deserialize, Serialize};
 
 const DURATION: &str = "^([0-9]{1,5}(h|m|s|ms)){1,4}$";
 
-pub fn definitions() -> [CustomResourceDefinition; 2] {
-    [GatewayParameters::crd(), HealthCheckPolicy::crd()]
+pub fn definitions() -> [CustomResourceDefinition; 3] {
+    [BackendPolicy::crd(), GatewayParameters::crd(), HealthCheckPolicy::crd()]
 }
 
 /// The policy's state, for each Gateway whose traffic it affects.
@@ -34,7 +36,7 @@ pub struct PolicyAncestor {
     pub ancestor_ref: AncestorRef,
     /// The controller that wrote this entry.
     pub controller_name: String,
-    /// Accepted, with the reason Accepted, Conflicted, Invalid or TargetNotFound.
+    /// Accepted, with the reason Accepted, Conflicted, Invalid or TargetNotFound, and perhaps ResolvedRefs.
     pub conditions: Vec<Condition>,
 }
 

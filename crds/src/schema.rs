@@ -152,11 +152,26 @@ fn table() -> serde_json::Result<Vec<Versions>> {
         Versions::of_type::<Service>()?,
         Versions::of_type::<EndpointSlice>()?,
     ]);
+    // The fields of a ServiceImport are a Service's, and these.
+    let mut import = Versions::of_type::<Service>()?;
+    (import.kind, import.versions) =
+        (Kind::ServiceImport.name().into(), vec!["v1alpha1".into(), "v1beta1".into()]);
+    import
+        .schema
+        .properties
+        .values_mut()
+        .for_each(|spec| _ = spec.properties.insert("ips".into(), Schema::default()));
+    table.push(import);
     // Kubernetes validates these in code, so its types do not say it. A typo here would lose a backend.
     let port =
         Schema { r#type: Some("integer".into()), min: Some(1.0), max: Some(65535.0), ..Schema::default() };
     let address = Schema { r#type: Some("string".into()), format: Some("ip".into()), ..Schema::default() };
-    let stricter: [(Kind, &[&str], &Schema); 3] = [
+    let names = json!({"type": "array", "items": {"type": "object", "required": ["name"], "properties": {"name": {"type": "string"}}}});
+    let hints =
+        Schema::deserialize(json!({"type": "object", "properties": {"forZones": names, "forNodes": names}}))?;
+    let stricter: [(Kind, &[&str], &Schema); 5] = [
+        (Kind::ServiceImport, &["spec", "ports", "[]", "port"], &port),
+        (Kind::EndpointSlice, &["endpoints", "[]", "hints"], &hints),
         (Kind::Service, &["spec", "ports", "[]", "port"], &port),
         (Kind::EndpointSlice, &["ports", "[]", "port"], &port),
         (Kind::EndpointSlice, &["endpoints", "[]", "addresses", "[]"], &address),

@@ -6,12 +6,14 @@
 //! that is absent here is reported in [`Object::unsupported`](crate::Object::unsupported), and a test
 //! holds that list against the pinned CRDs.
 
+mod backend;
 mod backend_tls;
 mod filter;
 mod gateway;
 mod reference;
 mod route;
 
+pub use backend::*;
 pub use backend_tls::*;
 pub use filter::*;
 pub use gateway::*;

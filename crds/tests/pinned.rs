@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use propylon_crds::schema::Schema;
-use propylon_crds::{GATEWAY_GROUP, GROUP, Kind, Object};
+use propylon_crds::{GROUP, Kind, Object};
 use serde_json::{Value, json};
 
 fn schemas() -> impl Iterator<Item = (Kind, &'static Schema)> {
@@ -32,7 +32,7 @@ fn fullest(schema: &Schema) -> Value {
 #[test]
 fn every_field_is_either_read_or_known_to_be_unsupported() {
     let mut unsupported = BTreeSet::new();
-    for (kind, schema) in schemas().filter(|(kind, _)| [GATEWAY_GROUP, GROUP].contains(&kind.group())) {
+    for (kind, schema) in schemas().filter(|(kind, _)| kind.is_gateway_api() || kind.group() == GROUP) {
         let object = Object::decode(kind, &ObjectMeta::default(), &fullest(schema));
         assert_eq!(object.undecodable, None, "{kind}");
         unsupported.extend(object.unsupported.iter().map(|field| format!("{kind} {field}")));
@@ -40,11 +40,9 @@ fn every_field_is_either_read_or_known_to_be_unsupported() {
     assert_eq!(
         Vec::from_iter(unsupported),
         [
-            "GRPCRoute rules[0].sessionPersistence",
             "Gateway listeners[0].filters",
             "HTTPRoute rules[0].backendRefs[0].filters[0].externalAuth",
             "HTTPRoute rules[0].filters[0].externalAuth",
-            "HTTPRoute rules[0].sessionPersistence",
             "ListenerSet listeners[0].filters",
         ]
     );

@@ -65,6 +65,7 @@ pub(crate) struct Builder {
     resources: BTreeMap<Id, Resource>,
     version: u64,
     settings: Option<Arc<ir::Gateway>>,
+    location: Arc<ir::Location>,
     backends: HashMap<Name, Arc<Backend>>,
     routes: HashMap<Name, Arc<Route>>,
     /// By the name of their listener, which may not have arrived.
@@ -87,6 +88,7 @@ impl Builder {
             resources: BTreeMap::new(),
             version: 0,
             settings: None,
+            location: Arc::default(),
             backends: HashMap::new(),
             routes: HashMap::new(),
             routers: HashMap::new(),
@@ -127,9 +129,13 @@ impl Builder {
     /// Returns what it refused. Backends come first, so that no route is ever without them.
     pub fn apply(&mut self, update: Update) -> Vec<String> {
         self.version = update.version;
+        let moved = update.snapshot && *self.location != update.location;
+        if moved {
+            self.location = Arc::new(update.location.clone());
+        }
         let changes = self.record(update);
         let mut refused = Vec::new();
-        self.apply_backends(&changes);
+        self.apply_backends(&changes, moved);
         let rerouted = self.apply_routes(&changes, &mut refused);
         self.apply_listeners(&changes, &rerouted, &mut refused);
         for Change { id, new, .. } in changes.iter().filter(|change| change.id.kind == Kind::Grants) {
@@ -170,8 +176,8 @@ impl Builder {
         self.resources.get(&Id { kind, name: name.clone() })
     }
 
-    fn apply_backends(&mut self, changes: &[Change]) {
-        let mut touched = BTreeSet::new();
+    fn apply_backends(&mut self, changes: &[Change], moved: bool) {
+        let mut touched: BTreeSet<_> = self.backends.keys().take_while(|_| moved).cloned().collect();
         for Change { id, new, .. } in changes {
             match (id.kind, new) {
                 (Kind::Backend | Kind::Endpoints, _) => _ = touched.insert(id.name.clone()),
@@ -196,7 +202,12 @@ impl Builder {
                 Some(Resource::Endpoints(endpoints)) => endpoints.clone(),
                 _ => Arc::default(),
             };
-            let inputs = Inputs { gateway: self.settings.clone().unwrap_or_default(), spec, endpoints };
+            let inputs = Inputs {
+                gateway: self.settings.clone().unwrap_or_default(),
+                location: self.location.clone(),
+                spec,
+                endpoints,
+            };
             self.backends
                 .entry(name.clone())
                 .or_insert_with(|| Arc::new(Backend::new(name)))

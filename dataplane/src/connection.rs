@@ -1,7 +1,7 @@
 //! A client's TCP connection, from its first bytes to the protocol that serves it.
 
-use std::net::IpAddr;
-use std::sync::Arc;
+use std::net::SocketAddr;
+use std::sync::{Arc, OnceLock};
 
 use bytes::BytesMut;
 use http::HeaderValue;
@@ -13,16 +13,19 @@ use tokio::time::sleep;
 use crate::config::Listener;
 use crate::listen::Port;
 use crate::tls::{self, Peer};
+use crate::upstream::{Ends, SharedPools};
 use crate::wire::Wire;
 use crate::{http as proxy, limits, router, stream};
 
 pub(crate) struct Connection {
     pub port: Arc<Port>,
-    pub client: IpAddr,
+    pub ends: Ends,
     /// The client's address and our port, ready for the forwarding headers.
     pub client_text: HeaderValue,
     pub port_text: HeaderValue,
     pub tls: Option<Peer>,
+    /// The connections to backends whose PROXY header names this client.
+    pub pools: OnceLock<Arc<SharedPools>>,
 }
 
 enum Opened {
@@ -32,11 +35,19 @@ enum Opened {
     Stream(Wire, Arc<Listener>, String),
 }
 
-pub(crate) async fn serve(socket: std::net::TcpStream, client: IpAddr, port: Arc<Port>) {
-    let Ok(socket) = TcpStream::from_std(socket) else { return };
+pub(crate) async fn serve(socket: std::net::TcpStream, client: SocketAddr, port: Arc<Port>) {
+    let (Ok(local), Ok(socket)) = (socket.local_addr(), TcpStream::from_std(socket)) else { return };
+    let ends = Ends::new(client, local);
     let _open = port.gateway.metrics.connection();
-    let Ok(client_text) = HeaderValue::try_from(client.to_string()) else { return };
-    let mut connection = Connection { client, client_text, port_text: port.number.into(), port, tls: None };
+    let Ok(client_text) = HeaderValue::try_from(ends.client.ip().to_string()) else { return };
+    let mut connection = Connection {
+        ends,
+        client_text,
+        port_text: port.number.into(),
+        port,
+        tls: None,
+        pools: OnceLock::new(),
+    };
     // Each phase is boxed, so that an idle connection holds the state of one alone.
     match Box::pin(open_in_time(socket, &mut connection)).await {
         Some(Opened::Http1(wire)) => Box::pin(proxy::h1::serve(wire, &connection)).await,

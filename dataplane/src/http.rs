@@ -3,6 +3,7 @@
 //! [`h1`] and [`h2`] turn a connection into [`Client`]s. [`exchange`] makes each request safe, routes it
 //! and runs its filters, and [`forward`] gets it an answer. Message framing is Pingora's.
 
+mod answer;
 mod chunks;
 mod cors;
 mod exchange;
@@ -15,6 +16,7 @@ pub(crate) mod h2;
 mod headers;
 mod mirror;
 mod retry;
+mod session;
 mod upload;
 mod watchdog;
 
@@ -23,6 +25,7 @@ use std::task::{Context, Poll};
 pub(crate) use failure::Failure;
 pub(crate) use filter::Filter;
 use pingora_http::{RequestHeader, ResponseHeader};
+pub(crate) use session::Session;
 
 use crate::body::{Broken, Sink, Source};
 

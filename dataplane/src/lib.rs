@@ -10,6 +10,9 @@
 //! Each worker is a thread with a runtime of its own, and a connection stays on one. A request takes no
 //! lock that an update takes.
 
+// The compiler proves a snapshot `Send` through its tables, rules, backends and pools.
+#![recursion_limit = "256"]
+
 mod body;
 mod config;
 mod connection;
@@ -31,3 +34,4 @@ mod wire;
 mod workers;
 
 pub use proxy::Proxy;
+pub use upstream::orca;

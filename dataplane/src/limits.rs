@@ -41,6 +41,10 @@ pub const REPLAY_SIZE: usize = 64 * 1024;
 pub const RETRY_FLOOR: u32 = 100;
 pub const RETRY_PERCENT: u32 = 20;
 
+/// A longer load report is ignored, and so is one that is older.
+pub const REPORT_SIZE: usize = 8 * 1024;
+pub const REPORT_LIFETIME: Duration = Duration::from_secs(10);
+
 /// What one mirror filter may hold for its backend. Past it, copies are dropped.
 pub const MIRROR_BACKLOG: usize = 16 * 1024 * 1024;
 pub const MIRROR_TIMEOUT: Duration = Duration::from_secs(30);

@@ -114,9 +114,7 @@ fn bind(Address { socket: address, udp }: Address) -> io::Result<Socket> {
 }
 
 async fn accept(socket: Socket, port: &Arc<Port>) -> io::Result<()> {
-    let serve = |client, peer: SocketAddr| {
-        port.workers.serve(connection::serve(client, peer.ip().to_canonical(), port.clone()))
-    };
+    let serve = |client, peer: SocketAddr| port.workers.serve(connection::serve(client, peer, port.clone()));
     let listener = TcpListener::from_std(socket.into())?;
     while let Some(accepted) = port.closed.run_until_cancelled(listener.accept()).await {
         // It leaves this worker's runtime, since another may serve it.

@@ -6,6 +6,17 @@ use std::sync::atomic::{AtomicU64, Ordering};
 /// any run of requests, and unlike a rotation it has no period for a client to fall in step with.
 pub(crate) struct Share(AtomicU64);
 
+const STEP: u64 = 0x9E37_79B9_7F4A_7C15;
+
+fn fraction(point: u64) -> f64 {
+    f64::from(u32::try_from(point >> 32).unwrap_or_default()) / (f64::from(u32::MAX) + 1.0)
+}
+
+/// Where so many steps end, from 0 up to 1.
+pub(crate) fn fraction_at(steps: u64) -> f64 {
+    fraction(steps.wrapping_mul(STEP))
+}
+
 impl Default for Share {
     fn default() -> Self {
         Self(AtomicU64::new(fastrand::u64(..)))
@@ -13,9 +24,13 @@ impl Default for Share {
 }
 
 impl Share {
+    pub fn fraction(&self) -> f64 {
+        fraction(self.0.fetch_add(STEP, Ordering::Relaxed))
+    }
+
     /// The next number below `total`.
     pub fn next(&self, total: u64) -> u64 {
-        let point = self.0.fetch_add(0x9E37_79B9_7F4A_7C15, Ordering::Relaxed);
+        let point = self.0.fetch_add(STEP, Ordering::Relaxed);
         ((u128::from(point) * u128::from(total)) >> 64).try_into().unwrap_or_default()
     }
 }

@@ -6,7 +6,9 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use prometheus::core::{Collector, Desc};
 use prometheus::proto::MetricFamily;
-use prometheus::{Histogram, HistogramOpts, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts};
+use prometheus::{
+    GaugeVec, Histogram, HistogramOpts, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts,
+};
 
 use crate::proxy::{Served, Shared};
 
@@ -153,6 +155,9 @@ impl Collector for Exporter {
             "A backend's endpoints: healthy, unhealthy by its check, or ejected.",
         );
         let endpoints = IntGaugeVec::new(endpoints, &["gateway", "backend", "state"]).expect(VALID);
+        let loads =
+            Opts::new("propylon_backend_reported_load", "The mean of what a backend's endpoints report.");
+        let loads = GaugeVec::new(loads, &["gateway", "backend", "metric"]).expect(VALID);
         // Updates wait only while the lists are copied.
         let lists = |Served { config, .. }: &Served| {
             let (routes, backends): (Vec<_>, Vec<_>) =
@@ -167,12 +172,16 @@ impl Collector for Exporter {
             metrics.unrouted.export(&requests, gateway, "");
             routes.iter().for_each(|route| route.responses.export(&requests, gateway, &route.name));
             for backend in backends {
-                for state in backend.endpoint_states() {
+                let members = backend.members_now();
+                for (metric, mean) in members.reported_load() {
+                    loads.with_label_values(&[gateway, &*backend.name, metric]).set(mean);
+                }
+                for state in members.states() {
                     endpoints.with_label_values(&[gateway, &*backend.name, state]).inc();
                 }
             }
         }
-        families.extend(requests.collect().into_iter().chain(endpoints.collect()));
+        families.extend(requests.collect().into_iter().chain(endpoints.collect()).chain(loads.collect()));
         families
     }
 }

@@ -18,7 +18,12 @@ pub fn translate(manifest: &[u8]) -> Result<Vec<Update>, files::Error> {
     }
     let configs = translator.take_changes().config.into_values();
     Ok(configs
-        .map(|changes| Update { version: 1, snapshot: true, changes: Vec::from_iter(changes) })
+        .map(|changes| Update {
+            version: 1,
+            snapshot: true,
+            changes: Vec::from_iter(changes),
+            ..Update::default()
+        })
         .collect())
 }
 

@@ -4,18 +4,21 @@
 //! `seeds/TARGET/`, where an input that once failed belongs too.
 
 #![allow(clippy::unwrap_used, reason = "a panic is how a target fails")]
+#![recursion_limit = "256"]
 
 mod config;
 mod normalize;
+mod report;
 mod traffic;
 
 pub type Target = fn(&[u8]);
 
-pub const TARGETS: [(&str, Target); 6] = [
+pub const TARGETS: [(&str, Target); 7] = [
     ("path", normalize::path),
     ("host", normalize::host),
     ("manifest", config::manifest),
     ("update", config::update),
+    ("report", report::report),
     ("request", traffic::request),
     ("hello", traffic::hello),
 ];

@@ -66,3 +66,8 @@ fn a_backend_gets_only_well_formed_requests_that_were_routed() {
 fn a_client_hello_is_answered_in_tls_or_not_at_all() {
     holds("hello", 300);
 }
+
+#[test]
+fn a_load_report_is_ignored_or_safe_to_weigh_by() {
+    holds("report", 10_000);
+}

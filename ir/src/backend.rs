@@ -4,9 +4,9 @@ use std::net::{IpAddr, SocketAddr};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Authorities, is_default};
+use crate::{Authorities, BackendPolicy, Certificate, is_default};
 
-/// One port of a Service, with its policies merged in.
+/// One port of a Service or a ServiceImport, or an XBackend, with its policies merged in.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct Backend {
@@ -14,11 +14,24 @@ pub struct Backend {
     pub http2: bool,
     #[serde(skip_serializing_if = "is_default")]
     pub tls: Option<Box<BackendTls>>,
+    /// Set if the TLS is the backend's own, which holds for opaque streams too. A policy's does not, and
+    /// presents the Gateway's certificate.
+    #[serde(skip_serializing_if = "is_default")]
+    pub identity: Option<Box<Identity>>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub policy: Option<Box<BackendPolicy>>,
     #[serde(skip_serializing_if = "is_default")]
     pub health_check: Option<Box<HealthCheck>>,
     /// Its TLS policy cannot be honoured, so nothing may be sent to it.
     #[serde(skip_serializing_if = "is_default")]
     pub closed: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Identity {
+    Anonymous,
+    Own(Certificate),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -74,7 +87,28 @@ pub struct Endpoints {
     pub addresses: Vec<SocketAddr>,
     /// An ExternalName, which the proxy follows in DNS.
     #[serde(skip_serializing_if = "is_default")]
-    pub external: Option<External>,
+    pub external: Option<Box<External>>,
+    /// Where the addresses are. It is empty if that makes no difference.
+    #[serde(skip_serializing_if = "is_default")]
+    pub places: Vec<Place>,
+}
+
+/// Endpoints that are equally near to any proxy. The nearest are those for its node, then those for its
+/// zone, then the rest of its cluster's.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Place {
+    #[serde(skip_serializing_if = "is_default")]
+    pub nodes: Vec<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub zones: Vec<String>,
+    /// It is in another cluster.
+    #[serde(skip_serializing_if = "is_default")]
+    pub remote: bool,
+    pub addresses: Vec<SocketAddr>,
+    /// How many more it has that are not ready, and so count against its health.
+    #[serde(skip_serializing_if = "is_default")]
+    pub unready: u32,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -11,6 +11,7 @@
 //! does not know only where somebody uses the feature.
 
 mod backend;
+mod balancing;
 mod filter;
 mod listener;
 mod route;
@@ -24,9 +25,12 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 pub use backend::*;
+pub use balancing::*;
 pub use filter::*;
 pub use listener::*;
 pub use route::*;
+
+const REDACTED: &str = "[redacted]";
 
 /// The name of a resource, unique within its kind and Gateway.
 pub type Name = Arc<str>;
@@ -76,7 +80,7 @@ impl Resource {
         }
     }
 
-    /// A copy that is safe to show: every private key is replaced.
+    /// A copy that is safe to show: every key is replaced.
     fn redacted(&self) -> Self {
         match self {
             Self::Gateway(gateway) => {
@@ -89,7 +93,22 @@ impl Resource {
                 listener.certificates.iter_mut().for_each(Certificate::redact);
                 Self::Listener(Arc::new(listener))
             }
-            Self::Route(_) | Self::Backend(_) | Self::Endpoints(_) | Self::Grants(_) => self.clone(),
+            Self::Route(route) => {
+                let mut route = Route::clone(route);
+                let backends = route.rules.iter_mut().flat_map(|rule| &mut rule.backends);
+                backends
+                    .flat_map(|each| &mut each.session)
+                    .for_each(|session| session.key.0 = REDACTED.into());
+                Self::Route(Arc::new(route))
+            }
+            Self::Backend(backend) => {
+                let mut backend = Backend::clone(backend);
+                if let Some(Identity::Own(certificate)) = backend.identity.as_deref_mut() {
+                    certificate.redact();
+                }
+                Self::Backend(Arc::new(backend))
+            }
+            Self::Endpoints(_) | Self::Grants(_) => self.clone(),
         }
     }
 }
@@ -111,6 +130,15 @@ pub struct Update {
     pub snapshot: bool,
     /// `None` removes the resource.
     pub changes: Vec<(Id, Option<Resource>)>,
+    /// Where this proxy is. It comes with each snapshot.
+    pub location: Location,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Location {
+    pub zone: Option<String>,
+    pub node: Option<String>,
 }
 
 /// A proxy's answer to each [`Update`].

@@ -107,7 +107,7 @@ impl Certificate {
     }
 
     pub(crate) fn redact(&mut self) {
-        self.key = "[redacted]".into();
+        self.key = crate::REDACTED.into();
     }
 }
 

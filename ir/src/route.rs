@@ -4,7 +4,7 @@
 use regex::bytes::{Regex, RegexBuilder};
 use serde::{Deserialize, Serialize};
 
-use crate::{Filter, Name, is_default};
+use crate::{Filter, Name, Session, is_default};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -96,7 +96,7 @@ pub fn regex(pattern: &str) -> Result<Regex, regex::Error> {
     build(&format!("^(?:{pattern})$"))
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct WeightedBackend {
     /// Never zero.
@@ -106,9 +106,14 @@ pub struct WeightedBackend {
     pub backend: Option<Name>,
     /// The reference crosses namespaces, and open streams end when this is no longer granted.
     #[serde(default, skip_serializing_if = "is_default")]
-    pub needs: Option<Reference>,
+    pub needs: Option<Box<Reference>>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub filters: Vec<Filter>,
+    /// The backends that take over, in order, while this one has no healthy endpoint.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub fallback: Vec<Name>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub session: Option<Box<Session>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -120,7 +125,7 @@ pub struct Retry {
     pub backoff_ms: u64,
 }
 
-/// A reference from a kind of route to a Service in another namespace.
+/// A reference from a kind of route to a backend in another namespace.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Reference {
@@ -139,7 +144,10 @@ pub struct Grants(pub Vec<Grant>);
 pub struct Grant {
     pub route_kind: String,
     pub namespace: String,
-    /// Every Service of the namespace, if there is none.
+    /// It is for ServiceImports, and not for Services.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub import: bool,
+    /// Every one of the namespace, if there is none.
     #[serde(default, skip_serializing_if = "is_default")]
     pub service: Option<String>,
 }
@@ -149,6 +157,7 @@ impl Grants {
         self.0.iter().any(|grant| {
             grant.route_kind == wanted.route_kind
                 && grant.namespace == wanted.namespace
+                && grant.import == wanted.import
                 && (grant.service.is_none() || grant.service == wanted.service)
         })
     }

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
-use crate::{Backend, Gateway, Id, Kind, Name, Resource, Route, Update, is_default};
+use crate::{Backend, Gateway, Id, Kind, Location, Name, Resource, Route, Update, is_default};
 
 /// The name in the controller's certificate. It is fixed, since only our own CA vouches for it.
 pub const SERVER_NAME: &str = "controller.propylon.internal";
@@ -39,6 +39,8 @@ struct Message<B: Default> {
     version: u64,
     #[serde(skip_serializing_if = "is_default")]
     snapshot: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    location: Location,
     /// Kind, name and body. The kind is text, so that one which a proxy does not know is refused alone.
     changes: Vec<(Value, Name, B)>,
 }
@@ -50,6 +52,7 @@ pub fn encode(update: &Update) -> serde_json::Result<Vec<u8>> {
         refusal: None,
         version: update.version,
         snapshot: update.snapshot,
+        location: update.location.clone(),
         changes,
     })
 }
@@ -66,7 +69,8 @@ pub fn decode(bytes: &[u8]) -> Result<(Update, Vec<String>), String> {
     if let Some(cause) = message.refusal {
         return Err(format!("the controller refused this proxy: {cause}"));
     }
-    let mut update = Update { version: message.version, snapshot: message.snapshot, changes: Vec::new() };
+    let Message { version, snapshot, location, .. } = message;
+    let mut update = Update { version, snapshot, location, changes: Vec::new() };
     let mut refused = Vec::new();
     for (kind, name, body) in message.changes {
         let Ok(kind) = Kind::deserialize(&kind) else {
@@ -162,7 +166,7 @@ mod tests {
     #[test]
     fn an_update_survives_the_wire_with_its_defaults_left_off() {
         let changes = vec![(id(Kind::Route), Some(route())), (id(Kind::Backend), None)];
-        let update = Update { version: 7, snapshot: false, changes };
+        let update = Update { version: 7, changes, ..Update::default() };
         let bytes = encode(&update).unwrap();
         assert_eq!(
             str::from_utf8(&bytes).unwrap(),

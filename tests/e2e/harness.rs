@@ -9,6 +9,8 @@ mod manifest;
 mod pki;
 mod proxy;
 mod raw;
+mod shares;
+mod udp;
 mod wait;
 
 pub use address::*;
@@ -20,4 +22,6 @@ pub use manifest::*;
 pub use pki::*;
 pub use proxy::*;
 pub use raw::*;
+pub use shares::*;
+pub use udp::*;
 pub use wait::*;

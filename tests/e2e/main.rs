@@ -8,6 +8,8 @@
 mod harness;
 
 mod admin;
+mod algorithms;
+mod backend_connections;
 mod backend_tls;
 mod balancing;
 mod changes;
@@ -21,8 +23,13 @@ mod hostile_backends;
 mod hostile_clients;
 mod idle;
 mod listeners;
+mod locality;
 mod messages;
+mod protection;
+mod reported_load;
 mod retries;
 mod routing;
+mod sessions;
 mod smuggling;
 mod streams;
+mod xbackend;

@@ -12,12 +12,9 @@ use hickory_resolver::proto::op::Message;
 use hickory_resolver::proto::rr::{RData, Record};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::UdpSocket;
-use tokio::time::timeout;
 
 use crate::harness::*;
 
-const TCP_LISTENER: &str = "{name: tcp, port: 18500, protocol: TCP}";
-const UDP_LISTENER: &str = "{name: udp, port: 18500, protocol: UDP}";
 const PASSTHROUGH: &str =
     "{name: pass, port: 18443, protocol: TLS, hostname: '*.pass.test', tls: {mode: Passthrough}}";
 const TERMINATE: &str = "{name: end, port: 18443, protocol: TLS, hostname: '*.end.test', tls: {mode: Terminate, certificateRefs: [{name: cert}]}}";
@@ -147,43 +144,10 @@ async fn tcp_passes_over_an_endpoint_that_refuses_and_ends_with_its_grant() {
     assert_eq!(proxy.raw(OTHER).await.rest().await, "");
 }
 
-async fn udp_backend(answer: impl Fn(&[u8], SocketAddr) -> Vec<u8> + Send + 'static) -> SocketAddr {
-    let socket = UdpSocket::bind(fresh_address()).await.unwrap();
-    let address = socket.local_addr().unwrap();
-    tokio::spawn(async move {
-        let mut datagram = vec![0; 1 << 16];
-        while let Ok((length, peer)) = socket.recv_from(&mut datagram).await {
-            let reply = answer(&datagram[..length], peer);
-            _ = socket.send_to(&reply, peer).await;
-        }
-    });
-    address
-}
-
 fn udp_manifests(endpoint: SocketAddr) -> String {
     gateway(&[UDP_LISTENER, HTTP_LISTENER])
         + &route_on("udp", "UDPRoute", "app", &all_to("app"))
         + &service_with("app", "protocol: UDP", &[endpoint])
-}
-
-async fn udp_client(proxy: &Proxy) -> UdpSocket {
-    let socket = UdpSocket::bind((fresh_ip(), 0)).await.unwrap();
-    socket.connect(proxy.at(OTHER)).await.unwrap();
-    socket
-}
-
-/// Asks until it is answered, as a client of UDP must.
-async fn exchange(client: &UdpSocket, message: &[u8]) -> Vec<u8> {
-    let mut datagram = vec![0; 1 << 16];
-    in_time(async {
-        loop {
-            client.send(message).await.unwrap();
-            if let Ok(length) = timeout(Duration::from_millis(500), client.recv(&mut datagram)).await {
-                return datagram[..length.unwrap()].to_vec();
-            }
-        }
-    })
-    .await
 }
 
 #[tokio::test]

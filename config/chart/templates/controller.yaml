@@ -43,6 +43,9 @@ spec:
         - --default-class={{ .Values.gatewayClass.name }}
         - {{ printf "--default-parameters=%s" (toJson (.Values.defaultParameters | default dict)) | quote }}
         - --log-level={{ .Values.logLevel }}
+        {{- with .Values.clusterName }}
+        - {{ printf "--cluster-name=%s" . | quote }}
+        {{- end }}
         {{- range .Values.allowedExternalHosts }}
         - {{ printf "--allow-external-host=%s" . | quote }}
         {{- end }}

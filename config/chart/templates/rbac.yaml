@@ -15,7 +15,13 @@ rules:
               referencegrants, backendtlspolicies]
   verbs: [list, watch]
 - apiGroups: [propylon.dev]
-  resources: [gatewayparameters, healthcheckpolicies]
+  resources: [backendpolicies, gatewayparameters, healthcheckpolicies]
+  verbs: [list, watch]
+- apiGroups: [gateway.networking.x-k8s.io]
+  resources: [xbackends, xbackendtrafficpolicies]
+  verbs: [list, watch]
+- apiGroups: [multicluster.x-k8s.io]
+  resources: [serviceimports]
   verbs: [list, watch]
 - apiGroups: [""]
   resources: [namespaces]
@@ -39,9 +45,12 @@ rules:
               tlsroutes/status, tcproutes/status, udproutes/status, backendtlspolicies/status]
   verbs: [patch]
 - apiGroups: [propylon.dev]
-  resources: [healthcheckpolicies/status]
+  resources: [backendpolicies/status, healthcheckpolicies/status]
   verbs: [patch]
-# Each Gateway's proxies, in its own namespace.
+- apiGroups: [gateway.networking.x-k8s.io]
+  resources: [xbackends/status, xbackendtrafficpolicies/status]
+  verbs: [patch]
+# Each Gateway's proxies, in its own namespace, and each XBackend's Service.
 - apiGroups: [""]
   resources: [serviceaccounts, services]
   verbs: &provision [get, list, watch, create, patch, delete]
@@ -54,6 +63,10 @@ rules:
 - apiGroups: [autoscaling]
   resources: [horizontalpodautoscalers]
   verbs: *provision
+# To tell a proxy its zone.
+- apiGroups: [""]
+  resources: [nodes]
+  verbs: [get]
 # To learn whose proxy a token is.
 - apiGroups: [authentication.k8s.io]
   resources: [tokenreviews]

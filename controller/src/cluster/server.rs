@@ -8,13 +8,13 @@ use std::time::Duration;
 pub(super) use authority::Authority;
 use futures::StreamExt;
 use k8s_openapi::api::authentication::v1::{TokenReview, TokenReviewSpec};
-use k8s_openapi::api::core::v1::ServiceAccount;
+use k8s_openapi::api::core::v1::{Node, ServiceAccount};
 use kube::api::PostParams;
 use kube::{Api, Client};
 use prometheus::{IntGauge, register_int_gauge};
 use propylon_crds::Key;
 use propylon_ir::wire::{self, Hello};
-use propylon_ir::{Report, Update};
+use propylon_ir::{Location, Report, Update};
 use propylon_translate::workload;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Semaphore;
@@ -52,6 +52,7 @@ struct Identity {
     gateway: Key,
     gateway_uid: String,
     pod: String,
+    location: Location,
 }
 
 pub(super) async fn serve(
@@ -136,9 +137,23 @@ impl Server {
             workload::name(&gateway.name) == name && self.objects.has_uid(gateway, uid)
         });
         let (gateway, gateway_uid) = owner.ok_or(stranger)?;
-        let pod =
-            user.extra.and_then(|mut extra| extra.remove("authentication.kubernetes.io/pod-name")?.pop());
-        Ok(Identity { gateway, gateway_uid: gateway_uid.into(), pod: pod.unwrap_or_default() })
+        let mut extra = user.extra.unwrap_or_default();
+        let mut bound_to = |what| extra.remove(&format!("authentication.kubernetes.io/{what}-name"))?.pop();
+        let pod = bound_to("pod").unwrap_or_default();
+        Ok(Identity {
+            gateway,
+            gateway_uid: gateway_uid.into(),
+            pod,
+            location: self.locate(bound_to("node")).await?,
+        })
+    }
+
+    /// A pod cannot see its node's labels, and a proxy has no right to ask.
+    async fn locate(&self, node: Option<String>) -> Result<Location, Failure> {
+        let Some(name) = &node else { return Ok(Location::default()) };
+        let found = request(Api::<Node>::all(self.client.clone()).get_metadata_opt(name)).await?;
+        let zone = found.and_then(|node| node.metadata.labels?.remove("topology.kubernetes.io/zone"));
+        Ok(Location { zone, node })
     }
 
     async fn feed(&self, mut stream: Stream, identity: &Identity) -> Result<(), Failure> {
@@ -148,6 +163,9 @@ impl Server {
             timeout(wire::PATIENCE, subscription.next()).await.map_err(|_| "its Gateway has no config")?;
         let mut faults = Vec::new();
         while Instant::now() < ends && self.objects.has_uid(&identity.gateway, &identity.gateway_uid) {
+            if update.snapshot {
+                update.location = identity.location.clone();
+            }
             send(&mut stream, &wire::encode(&update)?).await?;
             let heartbeat = Update { version: update.version, ..Update::default() };
             let report: Report = serde_json::from_slice(

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use propylon_crds::schema::{Schema, Step, Violation};
-use propylon_crds::{GATEWAY_GROUP, GROUP, Key, Kind, Object};
+use propylon_crds::{EXPERIMENTAL_GROUP, GATEWAY_GROUP, GROUP, Key, Kind, Object};
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 use serde_saphyr::budget::BudgetBreach;
@@ -18,8 +18,7 @@ const MAX_DEPTH: usize = 64;
 /// The nodes that a document's aliases may expand to.
 const MAX_ALIASED: usize = 1_000_000;
 
-const EXPERIMENTAL_GROUP: &str = "gateway.networking.x-k8s.io";
-const UNSUPPORTED_KINDS: [&str; 4] = ["XBackend", "XBackendTrafficPolicy", "XMesh", "XTelemetryPolicy"];
+const UNSUPPORTED_KINDS: [&str; 2] = ["XMesh", "XTelemetryPolicy"];
 
 /// A place, such as `routes.yaml:12`, and a cause.
 #[derive(Debug, PartialEq, thiserror::Error)]

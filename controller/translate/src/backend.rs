@@ -1,17 +1,21 @@
-//! One port of a Service, with its policies and its endpoints.
+//! One port of a Service or a ServiceImport, or an XBackend, with its policies and its endpoints.
 
-use std::collections::HashSet;
-use std::net::SocketAddr;
+mod endpoints;
+pub(crate) mod xbackend;
+
 use std::sync::Arc;
 
 use propylon_crds::core::{self, Service};
 use propylon_crds::{Body, Key, Kind};
 use propylon_ir::{self as ir, Name, Resource};
 
+use self::xbackend::XBackend;
 use crate::engine::reader::Reader;
 use crate::engine::task::{Output, Topic};
+use crate::fault::Fault;
 use crate::hostname;
-use crate::policy::{self, Setting};
+use crate::policy::{self, Balancing, Setting};
+use crate::session::Session;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct ServicePort {
@@ -20,21 +24,83 @@ pub(crate) struct ServicePort {
     pub udp: bool,
 }
 
-impl ServicePort {
-    /// Its name in the config.
-    pub fn name(&self) -> Name {
-        format!("{}:{}{}", self.service.path(), self.number, if self.udp { "/udp" } else { "" }).into()
-    }
+/// What a [`ServicePort`] is, by the object that it names.
+#[derive(Clone, Copy)]
+pub(crate) enum Declared<'a> {
+    Port(&'a core::ServicePort),
+    /// With the host, and the port's entry, which an ExternalName need not have.
+    External(&'a str, Option<&'a core::ServicePort>),
+    XBackend(&'a XBackend),
+}
 
-    pub fn protocol(&self) -> &'static str {
-        if self.udp { "UDP" } else { "TCP" }
-    }
-
-    pub fn within<'a>(&self, service: &'a Service) -> Option<&'a core::ServicePort> {
-        service.ports.iter().find(|port| port.port == self.number && port.protocol == self.protocol())
+impl<'a> Declared<'a> {
+    pub fn port(self) -> Option<&'a core::ServicePort> {
+        match self {
+            Self::Port(port) => Some(port),
+            Self::External(_, port) => port,
+            Self::XBackend(_) => None,
+        }
     }
 }
 
+impl ServicePort {
+    /// Finds the port of a backend that a reference means.
+    pub fn resolve<'a>(
+        reader: &Reader<'a>,
+        key: &Key,
+        number: Option<u16>,
+        udp: bool,
+        field: &str,
+    ) -> Result<(Self, Declared<'a>), Fault> {
+        let missing = || Fault::new("BackendNotFound", field, format!("{key} does not exist."));
+        let port = |number| Self { service: key.clone(), number, udp };
+        if key.kind == Kind::XBackend {
+            let backend = XBackend::read(reader, key).ok_or_else(missing)?.map_err(|fault| {
+                Fault::new(fault.reason, field, format!("{key} is not accepted: {}", fault.message))
+            })?;
+            if number.is_some_and(|number| number != backend.port) {
+                return Err(Fault::unsupported(field, format!("{key} has its own port. Remove this one.")));
+            }
+            return Ok((port(backend.port), Declared::XBackend(backend)));
+        }
+        let port = port(number.ok_or_else(|| Fault::unsupported(field, format!("give the port of {key}.")))?);
+        let declared = port.within(reader, service(reader, key).ok_or_else(missing)?, field)?;
+        Ok((port, declared))
+    }
+
+    fn within<'a>(
+        &self,
+        reader: &Reader<'_>,
+        service: &'a Service,
+        field: &str,
+    ) -> Result<Declared<'a>, Fault> {
+        let (key, number, protocol) = (&self.service, self.number, if self.udp { "UDP" } else { "TCP" });
+        let declared = service.ports.iter().find(|port| port.port == number && port.protocol == protocol);
+        if let Some(host) = &service.external_name {
+            check_outside(reader, host, &format!("{field}: {key}"))?;
+            return Ok(Declared::External(host, declared));
+        }
+        declared.map(Declared::Port).ok_or_else(|| {
+            let has_number = service.ports.iter().any(|each| each.port == number);
+            let ports: Vec<_> =
+                service.ports.iter().map(|each| format!("{}/{}", each.port, each.protocol)).collect();
+            Fault::new(
+                if has_number { "UnsupportedProtocol" } else { "BackendNotFound" },
+                field,
+                format!("{key} has no port {number}/{protocol}. Its ports are [{}].", ports.join(", ")),
+            )
+        })
+    }
+
+    /// Its name in the config.
+    pub fn name(&self) -> Name {
+        let Self { service, number, udp } = self;
+        let kind = if service.kind == Kind::Service { String::new() } else { format!("{}/", service.kind) };
+        format!("{kind}{}:{number}{}", service.path(), if *udp { "/udp" } else { "" }).into()
+    }
+}
+
+/// A Service or a ServiceImport.
 pub(crate) fn service<'a>(reader: &Reader<'a>, key: &Key) -> Option<&'a Service> {
     match &reader.object(key)?.body {
         Body::Service(service) => Some(service),
@@ -42,90 +108,87 @@ pub(crate) fn service<'a>(reader: &Reader<'a>, key: &Key) -> Option<&'a Service>
     }
 }
 
-pub(crate) fn is_allowed_outside(reader: &Reader<'_>, host: &str) -> bool {
-    let host = host.trim_end_matches('.').to_ascii_lowercase();
-    reader.environment().external_hosts.iter().any(|pattern| hostname::covers(pattern, &host))
-}
-
-/// What its policies say. A route reads this too, so that it waits for whatever its backend waits for.
-pub(crate) fn settings(
-    reader: &Reader<'_>,
-    port: &ServicePort,
-    declared: Option<&core::ServicePort>,
-) -> ir::Backend {
-    let protocol =
-        declared.and_then(|port| port.app_protocol.as_deref()).unwrap_or_default().to_ascii_lowercase();
-    let http2 = ["kubernetes.io/h2c", "h2c", "h2", "http2", "grpc"].contains(&protocol.as_str());
-    let mut backend = ir::Backend { http2, ..ir::Backend::default() };
-    for kind in [Kind::BackendTlsPolicy, Kind::HealthCheckPolicy] {
-        match policy::effective(reader, kind, &port.service, declared.map(|port| port.name.as_str())) {
-            Some(Ok(Setting::Tls(tls))) if !port.udp => backend.tls = Some(tls.clone().into()),
-            // Probes go over TCP, so a UDP port can be judged only by another port.
-            Some(Ok(Setting::HealthCheck(check))) if !port.udp || check.port.is_some() => {
-                backend.health_check = Some(check.clone().into())
-            }
-            Some(Err(_)) if kind == Kind::BackendTlsPolicy => backend.closed = true,
-            _ => {}
-        }
+fn check_outside(reader: &Reader<'_>, host: &str, subject: &str) -> Result<(), Fault> {
+    let name = host.trim_end_matches('.').to_ascii_lowercase();
+    if reader.environment().external_hosts.iter().any(|pattern| hostname::covers(pattern, &name)) {
+        return Ok(());
     }
-    backend
+    let message = format!(
+        "{subject} names the outside host {host:?}. An administrator can add it to the chart's allowedExternalHosts."
+    );
+    Err(Fault { reason: "RefNotPermitted", message })
 }
 
-pub(crate) fn translate(reader: &Reader<'_>, port: &ServicePort) -> Output {
-    let service = service(reader, &port.service);
-    let declared = service.and_then(|service| port.within(service));
-    let endpoints = match service.and_then(|service| service.external_name.clone()) {
-        Some(host) => {
-            let external =
-                ir::External { host, port: port.number, allow_local: reader.environment().local_backends };
-            ir::Endpoints {
-                addresses: Vec::new(),
-                external: Some(external).filter(|each| is_allowed_outside(reader, &each.host)),
+/// What a port's policies say. A route reads this too, so that it waits for whatever its backend waits for.
+#[derive(Default)]
+pub(crate) struct Settings<'a> {
+    pub backend: ir::Backend,
+    pub balancing: Option<&'a Balancing>,
+    pub session: Option<&'a Session>,
+}
+
+impl<'a> Settings<'a> {
+    pub fn of(reader: &Reader<'a>, port: &ServicePort, declared: Declared<'a>) -> Self {
+        let protocol = declared.port().and_then(|port| port.app_protocol.as_deref()).unwrap_or_default();
+        let mut settings = Self::default();
+        let backend = &mut settings.backend;
+        backend.http2 = ["kubernetes.io/h2c", "h2c", "h2", "http2", "grpc"]
+            .iter()
+            .any(|h2| protocol.eq_ignore_ascii_case(h2));
+        // Where two say the same thing, the later wins.
+        for kind in [
+            Kind::BackendTlsPolicy,
+            Kind::HealthCheckPolicy,
+            Kind::BackendPolicy,
+            Kind::XBackendTrafficPolicy,
+        ] {
+            match policy::effective(
+                reader,
+                kind,
+                &port.service,
+                declared.port().map(|port| port.name.as_str()),
+            ) {
+                Some(Ok(Setting::Tls(tls))) if !port.udp => backend.tls = Some(tls.clone().into()),
+                // Probes go over TCP, so a UDP port can be judged only by another port.
+                Some(Ok(Setting::HealthCheck(check))) if !port.udp || check.port.is_some() => {
+                    backend.health_check = Some(check.clone().into())
+                }
+                Some(Ok(Setting::Balancing(balancing))) => {
+                    backend.policy = Some(balancing.policy.clone().into());
+                    (settings.balancing, settings.session) = (Some(&**balancing), balancing.session.as_ref());
+                }
+                Some(Ok(Setting::Traffic(budget, session))) => {
+                    backend.policy.get_or_insert_default().retry_budget = *budget;
+                    settings.session = session.as_ref().or(settings.session);
+                }
+                Some(Err(_)) if kind == Kind::BackendTlsPolicy => backend.closed = true,
+                _ => {}
             }
         }
-        None => ir::Endpoints {
-            addresses: declared.map(|declared| addresses(reader, port, declared)).unwrap_or_default(),
-            external: None,
+        backend.policy.take_if(|policy| **policy == ir::BackendPolicy::default());
+        if let Declared::XBackend(own) = declared {
+            own.lay_over(backend);
+            settings.session = own.session.as_ref().or(settings.session);
+        }
+        settings
+    }
+}
+
+/// A port that no longer resolves has no endpoints, for the moment until its routes let go of it.
+pub(crate) fn translate(reader: &Reader<'_>, port: &ServicePort) -> Output {
+    let resolved = ServicePort::resolve(reader, &port.service, Some(port.number), port.udp, "");
+    let (backend, endpoints) = resolved.map_or_else(
+        |_| Default::default(),
+        |(_, declared)| {
+            let settings = Settings::of(reader, port, declared);
+            let mode = settings.balancing.and_then(|balancing| balancing.locality);
+            (settings.backend, endpoints::of(reader, port, declared, mode))
         },
-    };
+    );
     let name = port.name();
-    let both = [
-        Resource::Backend(Arc::new(settings(reader, port, declared))),
-        Resource::Endpoints(Arc::new(endpoints)),
-    ];
+    let both = [Resource::Backend(Arc::new(backend)), Resource::Endpoints(Arc::new(endpoints))];
     let gateways = reader.members(Topic::GatewaysOfPort(port.clone()));
     let resources =
         gateways.flat_map(|gateway| both.clone().map(|resource| (gateway.clone(), name.clone(), resource)));
     Output { resources: resources.collect(), ..Output::default() }
-}
-
-/// The ready endpoints or, if there are none, the terminating ones that still serve.
-fn addresses(reader: &Reader<'_>, port: &ServicePort, declared: &core::ServicePort) -> Vec<SocketAddr> {
-    let mut all = Vec::new();
-    for object in reader.objects(Topic::SlicesOfService(port.service.clone())) {
-        // Joined by name, slice by slice: the numbers differ while a rollout changes the target port.
-        if let Body::EndpointSlice(slice) = &object.body
-            && let Some((_, number)) = slice.ports.iter().find(|(name, _)| *name == declared.name)
-        {
-            all.extend(slice.endpoints.iter().map(|endpoint| (endpoint, *number)));
-        }
-    }
-    all.retain(|(endpoint, _)| reader.environment().local_backends || !ir::is_local(endpoint.address));
-    if all.iter().any(|(endpoint, _)| endpoint.ready) {
-        all.retain(|(endpoint, _)| endpoint.ready);
-    }
-    // A dual-stack pod is in a slice of each family, and counts once.
-    let v4_pods: HashSet<_> = all
-        .iter()
-        .filter(|(each, _)| each.address.is_ipv4())
-        .filter_map(|(each, _)| each.pod.as_ref())
-        .collect();
-    all.retain(|(each, _)| {
-        each.address.is_ipv4() || each.pod.as_ref().is_none_or(|pod| !v4_pods.contains(pod))
-    });
-    let mut addresses: Vec<_> =
-        all.iter().map(|(endpoint, number)| SocketAddr::new(endpoint.address, *number)).collect();
-    addresses.sort_unstable();
-    addresses.dedup();
-    addresses
 }

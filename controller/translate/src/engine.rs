@@ -17,7 +17,7 @@ use self::reader::{Read, Reader};
 use self::store::{Slot, Store};
 use self::task::{Output, Task};
 use crate::status::Status;
-use crate::workload::Provision;
+use crate::workload::{Provision, Selection};
 use crate::{Environment, Installed};
 
 /// What a batch of events changed. `None` stands for something that is gone.
@@ -28,6 +28,8 @@ pub struct Changes {
     pub statuses: BTreeMap<Key, Option<Arc<Status>>>,
     /// A Gateway that has none keeps whatever runs for it.
     pub provisions: BTreeMap<Key, Option<Provision>>,
+    /// For each XBackend whose Service is not as it should be.
+    pub selections: BTreeMap<Key, Option<Selection>>,
     /// The Secrets and ConfigMaps whose content is now needed (`true`), or no longer is.
     pub wanted: BTreeMap<Key, bool>,
 }
@@ -181,6 +183,9 @@ impl Translator {
         if let Some(key) = task.object() {
             if old.status != new.status {
                 self.changes.statuses.insert(key.clone(), new.status.clone());
+            }
+            if old.selection != new.selection {
+                self.changes.selections.insert(key.clone(), new.selection.as_deref().cloned());
             }
             if old.provision != new.provision {
                 self.changes.provisions.insert(key.clone(), new.provision.as_deref().cloned());

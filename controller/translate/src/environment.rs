@@ -12,8 +12,10 @@ pub struct Environment {
     pub proxies: Proxies,
     /// The port that no listener may take.
     pub admin_port: Option<u16>,
-    /// The outside hosts that an ExternalName may name: hostnames, wildcards, or `*` for all.
+    /// The outside hosts that an ExternalName or an XBackend may name: hostnames, wildcards, or `*` for all.
     pub external_hosts: Vec<String>,
+    /// This cluster's name among those that share ServiceImports. Without one, no endpoint counts as remote.
+    pub cluster_name: Option<String>,
     /// Whether backends may be on loopback or link-local addresses. Files may; a cluster's tenants may not.
     pub local_backends: bool,
     /// For the classes with these names, in place of a `parametersRef`. Helm cannot install a CRD that
@@ -40,6 +42,7 @@ impl Environment {
             proxies,
             admin_port,
             external_hosts: vec!["*".into()],
+            cluster_name: None,
             local_backends: true,
             class_parameters: BTreeMap::new(),
         }

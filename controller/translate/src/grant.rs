@@ -58,8 +58,9 @@ pub(crate) fn check(reader: &Reader<'_>, from: &Key, to: &Key, field: &str) -> R
 pub(crate) fn translate(reader: &Reader<'_>, namespace: &Arc<str>) -> Output {
     let to_services = permissions(reader, namespace)
         .into_iter()
-        .filter(|each| each.from.is_route() && each.to == Kind::Service);
-    let grants: Vec<_> = to_services.map(|each| lower(each.from, each.namespace, each.name)).collect();
+        .filter(|each| each.from.is_route() && matches!(each.to, Kind::Service | Kind::ServiceImport));
+    let grants: Vec<_> =
+        to_services.map(|each| lower(each.from, each.to, each.namespace, each.name)).collect();
     let gateways = reader.members(Topic::GatewaysOfNamespace(namespace.clone()));
     if grants.is_empty() {
         return Output::default();
@@ -71,10 +72,11 @@ pub(crate) fn translate(reader: &Reader<'_>, namespace: &Arc<str>) -> Output {
     }
 }
 
-pub(crate) fn lower(route: Kind, namespace: &str, service: Option<&str>) -> ir::Grant {
+pub(crate) fn lower(route: Kind, to: Kind, namespace: &str, service: Option<&str>) -> ir::Grant {
     ir::Grant {
         route_kind: route.name().into(),
         namespace: namespace.into(),
+        import: to == Kind::ServiceImport,
         service: service.map(Into::into),
     }
 }

@@ -3,9 +3,9 @@
 //! ```text
 //!            ┌▶ Conflicts ─▶ Listeners ─────────────▶ ParentStatus ◀─ Overlaps
 //! Parent ────┤       └─────▶ Workload                  ▲      ▲
-//!            └▶ Route ─────────────────────────────────┘   Settings
-//!                 ├──▶ Grants
-//! Policy ─────────┴──▶ Backend, PolicyStatus
+//!            └─────▶ Route ────────────────────────────┘   Settings
+//!                     ├──▶ Grants
+//! XBackend ─▶ Policy ─┴──▶ Backend, PolicyStatus, XBackendStatus
 //! ```
 //!
 //! Each name is a [task](engine::task::Task): a pure function that reads objects, and earlier tasks'
@@ -24,6 +24,7 @@ mod namespaces;
 mod pem;
 mod policy;
 mod route;
+mod session;
 pub mod status;
 pub mod workload;
 

@@ -1,7 +1,10 @@
 //! Policy attachment (GEP-713), written once. A kind of policy adds only the lowering of its settings.
 
 mod backend_tls;
+mod balancing;
 mod health_check;
+mod traffic;
+mod value;
 
 use std::collections::BTreeMap;
 
@@ -9,10 +12,13 @@ use propylon_crds::spec::{ParentRef, TargetRef};
 use propylon_crds::{Body, GROUP, Key, Kind, Object};
 use propylon_ir as ir;
 
+pub(crate) use self::backend_tls::validation;
+pub(crate) use self::balancing::Balancing;
 use crate::backend;
 use crate::engine::reader::Reader;
 use crate::engine::task::{Fact, Output, Task, Topic};
 use crate::fault::Fault;
+use crate::session::Session;
 use crate::status::{Condition, Detail, Entry};
 
 #[derive(Debug, PartialEq)]
@@ -26,6 +32,8 @@ pub(crate) struct Policy {
 pub(crate) enum Setting {
     Tls(ir::BackendTls),
     HealthCheck(ir::HealthCheck),
+    Balancing(Box<Balancing>),
+    Traffic(Option<ir::RetryBudget>, Option<Session>),
 }
 
 impl Policy {
@@ -42,6 +50,8 @@ pub(crate) fn targets(object: &Object) -> &[TargetRef] {
     match &object.body {
         Body::BackendTlsPolicy(spec) => &spec.target_refs,
         Body::HealthCheckPolicy(spec) => &spec.target_refs,
+        Body::BackendPolicy(spec) => &spec.target_refs,
+        Body::XBackendTrafficPolicy(spec) => &spec.target_refs,
         _ => &[],
     }
 }
@@ -56,6 +66,8 @@ pub(crate) fn translate(reader: &Reader<'_>, object: &Object) -> Option<Output> 
         Body::HealthCheckPolicy(spec) => {
             Policy { setting: health_check::lower(spec).map(Setting::HealthCheck), resolved: None }
         }
+        Body::BackendPolicy(spec) => balancing::lower(reader, &object.key, spec),
+        Body::XBackendTrafficPolicy(spec) => Policy { setting: traffic::lower(spec), resolved: None },
         _ => return None,
     };
     policy.setting =
@@ -121,14 +133,21 @@ pub(crate) fn status(reader: &Reader<'_>, object: &Object) -> Option<Output> {
 }
 
 fn check_target(reader: &Reader<'_>, policy: &Object, target: &TargetRef, field: &str) -> Result<(), Fault> {
-    let key = target.key(&policy.key.namespace).ok().filter(|key| key.kind == Kind::Service);
+    let key = target.key(&policy.key.namespace).ok().filter(|key| key.kind.is_backend());
     let key = key.ok_or_else(|| {
-        invalid(field, format!("a {} targets a Service, of the core group.", policy.key.kind))
+        invalid(
+            field,
+            format!(
+                "a {} targets a Service, a ServiceImport or an XBackend, with its group.",
+                policy.key.kind
+            ),
+        )
     })?;
     let missing = |message| Fault::new("TargetNotFound", field, message);
-    let service = backend::service(reader, &key).ok_or_else(|| missing(format!("{key} does not exist.")))?;
+    reader.object(&key).ok_or_else(|| missing(format!("{key} does not exist.")))?;
+    let ports = backend::service(reader, &key).map_or(&[][..], |service| &service.ports);
     let section = target.section_name.as_deref();
-    if let Some(name) = section.filter(|name| !service.ports.iter().any(|port| port.name == *name)) {
+    if let Some(name) = section.filter(|name| !ports.iter().any(|port| port.name == *name)) {
         return Err(missing(format!("{key} has no port named {name:?}.")));
     }
     match winner(reader, policy.key.kind, &key, section) {

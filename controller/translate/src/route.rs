@@ -14,6 +14,7 @@ use propylon_crds::spec::{ParentRef, Route};
 use propylon_crds::{Body, Key, Kind, Object};
 use propylon_ir::{self as ir, Name, Resource};
 
+pub(crate) use self::filters::FRAMING_HEADERS;
 use self::rules::Lowering;
 use crate::engine::reader::Reader;
 use crate::engine::task::{Claim, Output, Topic, exact};

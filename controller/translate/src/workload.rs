@@ -1,4 +1,4 @@
-//! What must run for a Gateway, and under which names.
+//! What must exist for a Gateway or an XBackend, and under which names.
 
 use std::collections::BTreeSet;
 
@@ -17,6 +17,15 @@ pub enum Provision {
     Remove {
         gateway_uid: Box<str>,
     },
+}
+
+/// The Service that an XBackend should have.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Selection {
+    pub backend_uid: Box<str>,
+    pub label: String,
+    /// Without one, it should have no Service.
+    pub selector: Option<Labels>,
 }
 
 #[derive(Clone, Debug, PartialEq)]

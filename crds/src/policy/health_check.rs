@@ -25,7 +25,7 @@ use crate::spec::TargetRef;
     .message("set at most one of http, grpc and tcp"))]
 #[serde(rename_all = "camelCase")]
 pub struct HealthCheckPolicySpec {
-    /// The Services to probe, or with sectionName one port of each.
+    /// The Services, ServiceImports or XBackends to probe, or with sectionName one port of each.
     #[schemars(length(min = 1, max = 16))]
     pub target_refs: Vec<TargetRef>,
     /// The time between probes, at least 50ms. The default is 5s.

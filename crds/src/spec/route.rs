@@ -2,7 +2,7 @@
 
 use serde::Deserialize;
 
-use super::{Filter, ObjectRef, ParentRef};
+use super::{Filter, ObjectRef, ParentRef, SessionPersistence};
 use crate::{Key, Kind};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -54,6 +54,7 @@ pub struct Rule<M: Default> {
     pub backend_refs: Vec<BackendRef>,
     pub timeouts: Option<Box<Timeouts>>,
     pub retry: Option<Box<Retry>>,
+    pub session_persistence: Option<Box<SessionPersistence>>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]

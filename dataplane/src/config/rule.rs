@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use propylon_ir::{self as ir, Name, Reference};
 
-use crate::http::Filter;
+use crate::http::{Filter, Session};
 use crate::router::{Entry, Origin};
 use crate::share::Share;
 use crate::telemetry::Responses;
@@ -36,6 +36,8 @@ pub(crate) struct Choice {
     bound: u64,
     /// `None` if the reference is invalid.
     pub backend: Option<Arc<Backend>>,
+    pub fallback: Box<[Arc<Backend>]>,
+    pub session: Option<Box<Session>>,
     pub needs: Option<Box<Reference>>,
     pub filters: Box<[Filter]>,
 }
@@ -86,7 +88,9 @@ impl Rule {
             Ok(Choice {
                 bound,
                 backend,
-                needs: spec.needs.clone().map(Box::new),
+                fallback: spec.fallback.iter().filter_map(|name| backends.get(name)).cloned().collect(),
+                session: spec.session.as_deref().map(Session::new).transpose()?.map(Box::new),
+                needs: spec.needs.clone(),
                 filters: filters(&spec.filters)?,
             })
         });

@@ -23,7 +23,7 @@ use crate::config::Rule;
 use crate::connection::Connection;
 use crate::fields::Field;
 use crate::gateway::Lease;
-use crate::router::{self, Entry, Request};
+use crate::router::{self, Entry};
 use crate::timer::Timer;
 use crate::{limits, telemetry};
 
@@ -80,6 +80,10 @@ async fn handle(
     let choice = rule.choose();
     let filters = || rule.filters.iter().chain(choice.iter().flat_map(|choice| &choice.filters));
 
+    let session = choice.and_then(|choice| choice.session.as_deref());
+    let session =
+        session.map(|session| (session, session.read(&headers::request(client.head(), &host, added))));
+
     let port = &connection.port;
     let filtered = filters().next().is_some();
     if filtered {
@@ -101,6 +105,7 @@ async fn handle(
         has_body,
         upgrade,
         grpc: rule.grpc,
+        ends: connection.ends,
     };
     let on_response =
         |head: &mut ResponseHeader| filters().try_for_each(|filter| filter.on_response(head, &matched));
@@ -113,14 +118,18 @@ async fn handle(
         }
     }
 
-    let failure = match choice.and_then(|choice| Some((choice.backend.as_deref()?, choice.needs.as_deref())))
-    {
+    let failure = match choice.and_then(|choice| Some((choice.backend.as_ref()?, choice))) {
         None => Failure::InvalidBackend,
-        Some((backend, grant)) => {
+        Some((backend, choice)) => {
+            let grant = choice.needs.as_deref();
             let lease = Lease { gateway: &port.gateway, port: port.number, udp: false, host: &host, grant };
             let watchdog = Watchdog::new(timer, started, rule.request_timeout, Some(lease));
             let plan = Plan {
                 backend,
+                fallback: &choice.fallback,
+                pinned: session.as_ref().and_then(|(_, tokens)| tokens.endpoint),
+                ends: connection.ends,
+                own_pools: Some(&connection.pools),
                 added,
                 grpc: rule.grpc,
                 upgrade,
@@ -136,6 +145,13 @@ async fn handle(
             }
             match answer {
                 Ok(mut answer) => {
+                    let endpoint = answer.endpoint();
+                    if let Some((session, tokens)) =
+                        session.filter(|(session, tokens)| session.must_answer(tokens, endpoint))
+                    {
+                        let pin = |head| session.answer(head, tokens, endpoint, connection.tls.is_some());
+                        answer.head_mut().and_then(pin).map_err(|_| Failure::BadResponse)?;
+                    }
                     if filtered {
                         answer.head_mut().and_then(on_response).map_err(|_| Failure::BadResponse)?;
                     }
@@ -177,15 +193,7 @@ fn route(
     if listener.closed {
         return Err(Failure::InvalidListener);
     }
-    let request = Request {
-        host,
-        path: head.uri.path(),
-        query: head.uri.query().unwrap_or_default(),
-        method: &head.method,
-        headers: &head.headers,
-        added,
-    };
-    listener.router.route(&request).cloned().ok_or(Failure::NoRoute)
+    listener.router.route(&headers::request(head, host, added)).cloned().ok_or(Failure::NoRoute)
 }
 
 async fn fail(
@@ -236,7 +244,7 @@ fn log(connection: &Connection, head: &RequestHeader, record: &Record, failure: 
         gateway = &*connection.port.gateway.name,
         route = record.rule.as_ref().map(|rule| &*rule.route.name),
         rule = record.rule.as_ref().and_then(|rule| rule.name.as_deref()),
-        client = %connection.client,
+        client = %connection.ends.client.ip(),
         method = head.method.as_str(),
         host = text("host"),
         path = head.uri.path(),

@@ -18,6 +18,8 @@ pub(crate) enum Failure {
     InvalidBackend,
     InvalidBackendTls,
     NoEndpoints,
+    Overloaded,
+    RetryBudget,
     Unreachable,
     Reset,
     BadResponse,
@@ -25,6 +27,7 @@ pub(crate) enum Failure {
     BackendTimeout,
     Idle,
     Revoked,
+    Drained,
     ClientGone,
 }
 
@@ -42,6 +45,9 @@ impl Failure {
             Self::InvalidBackend => (500, "invalid_backend"),
             Self::InvalidBackendTls => (500, "invalid_backend_tls"),
             Self::NoEndpoints => (503, "no_endpoints"),
+            Self::Overloaded => (503, "backend_overloaded"),
+            Self::RetryBudget => (503, "retry_budget"),
+            Self::Drained => (502, "endpoint_drained"),
             Self::Unreachable => (502, "backend_unreachable"),
             Self::Reset => (502, "backend_reset"),
             Self::BadResponse => (502, "bad_response"),

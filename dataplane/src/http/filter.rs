@@ -12,7 +12,7 @@ use super::cors::Cors;
 use super::headers::set_path;
 use super::mirror::{Copy, Mirror};
 use crate::body::Broken;
-use crate::upstream::Backend;
+use crate::upstream::{Backend, Ends};
 
 pub(crate) enum Filter {
     RequestHeaders(HeaderEdits),
@@ -41,6 +41,7 @@ pub(super) struct Matched<'a> {
     pub has_body: bool,
     pub upgrade: bool,
     pub grpc: bool,
+    pub ends: Ends,
 }
 
 /// Pingora's two heads have these methods, and no trait for them.

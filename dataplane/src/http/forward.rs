@@ -2,6 +2,8 @@
 
 use std::future::poll_fn;
 use std::net::SocketAddr;
+use std::pin::pin;
+use std::sync::{Arc, OnceLock};
 use std::task::{Context, Poll};
 use std::time::Duration;
 
@@ -10,19 +12,27 @@ use pingora_http::ResponseHeader;
 use propylon_ir as ir;
 use tokio::time::{Instant, sleep};
 
+use super::answer::{Answer, Heard};
 use super::retry::{Outcome, Retries};
 use super::upload::Upload;
 use super::watchdog::Watchdog;
 use super::{Client, Failure, headers};
 use crate::body::{Broken, Pump, Side};
 use crate::fields::Field;
-use crate::upstream::{Backend, Call, CallError, InFlight, Members, Outbound, Reuse};
+use crate::upstream::{
+    Backend, Call, CallError, Ends, Members, Outbound, Reuse, Search, Seat, SharedPools, Verdict, Way, Wish,
+};
 
 /// More interim responses than this are a backend's fault.
 const MAX_INTERIM: u8 = 16;
 
 pub(super) struct Plan<'a> {
-    pub backend: &'a Backend,
+    pub backend: &'a Arc<Backend>,
+    pub fallback: &'a [Arc<Backend>],
+    /// The endpoint of its session.
+    pub pinned: Option<SocketAddr>,
+    pub ends: Ends,
+    pub own_pools: Option<&'a OnceLock<Arc<SharedPools>>>,
     /// Headers to send beside those of the client's head.
     pub added: &'a [Field<'a>],
     pub grpc: bool,
@@ -30,6 +40,12 @@ pub(super) struct Plan<'a> {
     pub expects_continue: bool,
     pub retry: Option<&'a ir::Retry>,
     pub attempt_timeout: Option<Duration>,
+}
+
+impl Plan<'_> {
+    fn is_http2(&self, members: &Members) -> bool {
+        (members.spec.http2 || self.grpc) && !self.upgrade
+    }
 }
 
 pub(super) struct Forward<'a, C> {
@@ -43,46 +59,6 @@ pub(super) struct Forward<'a, C> {
     pub cause: Option<std::io::Error>,
 }
 
-/// A final head, and the call that its body is still to come from.
-pub(super) struct Answer {
-    heard: Heard,
-    call: Call,
-    in_flight: InFlight,
-}
-
-struct Heard {
-    status: StatusCode,
-    has_body: bool,
-    /// What the client gets in place of the call's own head, if that needed a change.
-    edited: Option<Box<ResponseHeader>>,
-}
-
-impl Heard {
-    fn new(head: &ResponseHeader, has_body: bool) -> Result<Self, Broken> {
-        let edited =
-            (!headers::is_plain_response(head)?).then(|| headers::mended_response(head)).transpose()?;
-        Ok(Self { status: head.status, has_body, edited: edited.map(Box::new) })
-    }
-
-    fn head<'a>(&'a self, call: &'a Call) -> Result<&'a ResponseHeader, Broken> {
-        self.edited.as_deref().map_or_else(|| call.head(), Ok)
-    }
-}
-
-impl Answer {
-    pub fn status(&self) -> u16 {
-        self.heard.status.as_u16()
-    }
-
-    pub fn head_mut(&mut self) -> Result<&mut ResponseHeader, Broken> {
-        let head = match self.heard.edited.take() {
-            Some(edited) => edited,
-            None => Box::new(headers::mended_response(self.call.head()?)?),
-        };
-        Ok(self.heard.edited.insert(head))
-    }
-}
-
 /// A failed attempt.
 struct Setback {
     failure: Failure,
@@ -90,6 +66,8 @@ struct Setback {
     outcome: Option<Outcome>,
     /// The endpoint itself is at fault, and not one old connection to it.
     refused: bool,
+    /// It counts toward the endpoint's ejection as an outlier.
+    blamed: bool,
 }
 
 impl From<Failure> for Setback {
@@ -98,6 +76,10 @@ impl From<Failure> for Setback {
             failure,
             outcome: (failure == Failure::BackendTimeout).then_some(Outcome::TimedOut),
             refused: false,
+            blamed: matches!(
+                failure,
+                Failure::BadResponse | Failure::BackendTimeout | Failure::RequestTimeout | Failure::Idle
+            ),
         }
     }
 }
@@ -109,34 +91,50 @@ impl<'a, C: Client> Forward<'a, C> {
     }
 
     pub async fn answer(&mut self) -> Result<Answer, Failure> {
-        let backend = self.plan.backend;
-        backend.budget.count_request();
-        let (mut tried, mut refusing) = (Vec::new(), Vec::new());
+        let mut search = Search::new(self.plan.backend, self.plan.fallback);
         let mut last = Failure::NoEndpoints;
         loop {
-            let members = self.watchdog.guard(backend.members()).await?;
-            if members.closed {
-                return Err(Failure::InvalidBackendTls);
+            let backend = search.backend();
+            let (members, seat) = self.seat(&search, backend).await?;
+            let seat = seat.ok_or(last)?;
+            let (address, constraint) = (seat.endpoint.address, members.policy().retry_budget);
+            match &constraint {
+                Some(budget) => backend.state().constraint.count_attempt(budget, Instant::now()),
+                None if self.retries.made() == 0 => backend.budget.count_request(),
+                None => {}
             }
-            let in_flight = members.pick(&tried).or_else(|| members.pick(&refusing)).ok_or(last)?;
-            let address = in_flight.0.address;
-            let result = self.attempt(&members, in_flight).await;
+            let result = match self.attempt(backend, &members, &seat).await {
+                Ok((heard, call)) => Ok(Answer::new(heard, call, seat)),
+                Err(setback) => {
+                    if setback.blamed {
+                        seat.judge(Verdict::Unanswered);
+                    }
+                    drop(seat);
+                    Err(setback)
+                }
+            };
             let outcome = result
                 .as_ref()
                 .map_or_else(|setback| setback.outcome, |answer| Some(Outcome::Status(answer.status())));
             let outcome = outcome.filter(|_| self.upload.can_rewind());
-            let Some(pause) = outcome
-                .and_then(|outcome| self.retries.after(outcome, || backend.budget.try_retry(Instant::now())))
-            else {
+            let by_default = || constraint.is_some() || backend.budget.try_retry(Instant::now());
+            let Some(pause) = outcome.and_then(|outcome| self.retries.after(outcome, by_default)) else {
                 return result.map_err(|setback| setback.failure);
             };
-            tried.extend((!tried.contains(&address)).then_some(address));
-            if let Some(setback) = result.err() {
-                last = setback.failure;
-                refusing.extend((setback.refused && !self.retries.may_repeat_endpoint()).then_some(address));
+            // Moving on from an endpoint that could not be reached adds nothing to the backend's load.
+            let is_free = outcome == Some(Outcome::Unsent) && !self.retries.may_repeat_endpoint();
+            if constraint.is_some_and(|budget| {
+                !is_free && !backend.state().constraint.try_retry(&budget, Instant::now())
+            }) {
+                self.retries.forgo();
+                return Err(Failure::RetryBudget);
             }
+            let setback = result.err();
+            last = setback.as_ref().map_or(last, |setback| setback.failure);
+            search.note_failure(address, is_free && setback.is_some_and(|setback| setback.refused));
             self.upload.rewind();
             self.watchdog.set_attempt_timeout(None);
+            self.watchdog.drained = None;
             if !pause.is_zero() {
                 let mut pause = Box::pin(sleep(pause));
                 poll_fn(|cx| {
@@ -151,9 +149,44 @@ impl<'a, C: Client> Forward<'a, C> {
         }
     }
 
-    async fn attempt(&mut self, members: &Members, in_flight: InFlight) -> Result<Answer, Setback> {
-        let InFlight(endpoint) = &in_flight;
+    async fn seat(
+        &mut self,
+        search: &Search<'_>,
+        backend: &Arc<Backend>,
+    ) -> Result<(Arc<Members>, Option<Seat>), Failure> {
+        let plan = &self.plan;
+        let admitted = {
+            let mut admit = pin!(backend.admit(|members| !plan.is_http2(members)));
+            // A client that leaves gives up its place in the queue.
+            poll_fn(|cx| match admit.as_mut().poll(cx) {
+                Poll::Pending if self.client.poll_gone(cx).is_ready() => {
+                    Poll::Ready(Err(Failure::ClientGone))
+                }
+                Poll::Pending => self.watchdog.poll(cx).map(Err),
+                admitted @ Poll::Ready(_) => admitted,
+            })
+            .await
+        };
+        let (members, pass) = admitted?;
+        if members.closed {
+            return Err(Failure::InvalidBackendTls);
+        }
+        let request = Some(headers::request(self.client.head(), "", plan.added));
+        let wish = Wish { client: plan.ends.client.ip(), request, pinned: plan.pinned };
+        let seat = search.seat(backend, &members, &wish, pass);
+        Ok((members, seat))
+    }
+
+    async fn attempt(
+        &mut self,
+        backend: &'a Backend,
+        members: &Members,
+        seat: &Seat,
+    ) -> Result<(Heard, Call), Setback> {
+        let endpoint = &seat.endpoint;
         (self.endpoint, self.cause) = (Some(endpoint.address), None);
+        self.watchdog.drained =
+            members.drain().map(|grace| Box::pin(backend.drained(endpoint.address, grace)) as _);
         self.watchdog.set_attempt_timeout(self.plan.attempt_timeout);
         let head = self.client.head();
         let reuse = match self.retries.made() {
@@ -162,9 +195,10 @@ impl<'a, C: Client> Forward<'a, C> {
             0 if head.method.is_idempotent() => Reuse::Any,
             0 => Reuse::Checked,
         };
-        let http2 = (members.http2 || self.plan.grpc) && !self.plan.upgrade;
+        let Plan { ends, own_pools, .. } = self.plan;
+        let way = Way { backend, members, http2: self.plan.is_http2(members), reuse, ends, own_pools };
         let request = Outbound { head, added: self.plan.added, has_body: self.client.has_body() };
-        let start = Call::start(endpoint, members.tls.as_ref(), http2, reuse, request);
+        let start = Call::start(endpoint, way, request);
         let mut call = match self.watchdog.guard(start).await {
             Ok(Ok(call)) => call,
             Ok(Err(error)) => {
@@ -174,6 +208,7 @@ impl<'a, C: Client> Forward<'a, C> {
                     failure: Failure::Unreachable,
                     outcome: Some(Outcome::Unsent),
                     refused: true,
+                    blamed: true,
                 });
             }
             Err(failure) => return Err(failure.into()),
@@ -186,11 +221,14 @@ impl<'a, C: Client> Forward<'a, C> {
         }
         let mut interim = 0;
         match poll_fn(|cx| self.poll_head(cx, &mut call, &mut interim)).await? {
-            Ok(heard) => Ok(Answer { heard, call, in_flight }),
+            Ok(answer) => Ok((answer, call)),
             Err(CallError::Malformed) => Err(Failure::BadResponse.into()),
-            Err(CallError::Declined) => {
-                Err(Setback { failure: Failure::Reset, outcome: Some(Outcome::Unsent), refused: false })
-            }
+            Err(CallError::Declined) => Err(Setback {
+                failure: Failure::Reset,
+                outcome: Some(Outcome::Unsent),
+                refused: false,
+                blamed: false,
+            }),
             Err(error) => {
                 if !call.reused {
                     endpoint.eject("it closed a new connection without an answer");
@@ -200,6 +238,7 @@ impl<'a, C: Client> Forward<'a, C> {
                     failure: Failure::Reset,
                     outcome: Some(outcome),
                     refused: !call.reused && error == CallError::Unsent,
+                    blamed: !call.reused,
                 })
             }
         }
@@ -251,21 +290,22 @@ impl<'a, C: Client> Forward<'a, C> {
 
     /// Sends the response, while the rest of the request flows the other way. On failure the client's
     /// stream is aborted, so that a short body never looks whole.
-    pub async fn relay(&mut self, Answer { heard, mut call, in_flight }: Answer) -> Result<(), Failure> {
+    pub async fn relay(&mut self, mut answer: Answer) -> Result<(), Failure> {
+        let Answer { heard, call, .. } = &answer;
         self.plan.upgrade = heard.status == StatusCode::SWITCHING_PROTOCOLS;
         if self.plan.upgrade {
             self.upload.reopen();
             self.watchdog.clear_deadlines();
         }
         heard
-            .head(&call)
+            .head(call)
             .and_then(|head| self.client.send_head(head, heard.has_body))
             .map_err(|_| Failure::ClientGone)?;
         let mut download = if heard.has_body { Pump::default() } else { Pump::ended() };
         let mut fresh = true;
         let result = poll_fn(|cx| {
-            self.upload.drive(cx, self.client, &mut call).map_err(|_| Failure::ClientGone)?;
-            if let Poll::Ready(ended) = download.poll(cx, &mut call, self.client) {
+            self.upload.drive(cx, self.client, &mut answer.call).map_err(|_| Failure::ClientGone)?;
+            if let Poll::Ready(ended) = download.poll(cx, &mut answer, self.client) {
                 return Poll::Ready(ended.map_err(|side| {
                     if side == Side::Source { Failure::Reset } else { Failure::ClientGone }
                 }));
@@ -276,8 +316,10 @@ impl<'a, C: Client> Forward<'a, C> {
             self.poll_interruption(cx).map(Err)
         })
         .await;
+        let broke = matches!(result, Err(Failure::Reset | Failure::BackendTimeout | Failure::RequestTimeout));
+        answer.judge(if broke && !self.plan.upgrade { Verdict::Unanswered } else { Verdict::Served });
         match result {
-            Ok(()) if self.upload.is_done() => call.finish(&in_flight.0),
+            Ok(()) if self.upload.is_done() => answer.call.finish(&answer.seat.endpoint),
             Ok(()) => {}
             Err(_) => self.client.abort(),
         }

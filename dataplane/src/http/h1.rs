@@ -21,6 +21,7 @@ use crate::fields::{self, is_among};
 use crate::limits;
 use crate::listen::Port;
 use crate::timer::Timer;
+use crate::upstream::orca;
 use crate::wire::Wire;
 
 #[allow(clippy::struct_excessive_bools, reason = "they are independent facts, not states")]
@@ -289,7 +290,9 @@ impl Client for Http1<'_> {
         }
         // Pingora adds the date. A 101 has been mended, and its connection's headers are ours.
         let is_left_out = |name: &[u8]| {
-            is_among(name, ["content-length", "date"]) || (head.status != 101 && is_among(name, HOP_BY_HOP))
+            is_among(name, ["content-length", "date"])
+                || is_among(name, orca::HEADERS)
+                || (head.status != 101 && is_among(name, HOP_BY_HOP))
         };
         self.wire.enqueue_head(
             || at_once(self.session.write_response_header(framing)),

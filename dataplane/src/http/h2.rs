@@ -22,6 +22,7 @@ use crate::body::{Broken, Frame, Sink, Source};
 use crate::connection::Connection;
 use crate::limits;
 use crate::timer::Timer;
+use crate::upstream::orca;
 use crate::wire::Wire;
 
 pub(crate) async fn serve(wire: Wire, connection: &Connection) {
@@ -196,7 +197,8 @@ impl Client for Http2 {
         let mut response = Response::new(());
         (*response.version_mut(), *response.status_mut()) = (Version::HTTP_2, head.status);
         *response.headers_mut() = HeaderMap::with_capacity(head.headers.len() + 1);
-        for (name, value) in head.headers.iter().filter(|(name, _)| !HOP_BY_HOP.contains(&name.as_str())) {
+        let is_kept = |name: &str| !HOP_BY_HOP.contains(&name) && !orca::HEADERS.contains(&name);
+        for (name, value) in head.headers.iter().filter(|(name, _)| is_kept(name.as_str())) {
             response.headers_mut().append(name, value.clone());
         }
         if response.status().is_informational() {

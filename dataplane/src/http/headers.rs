@@ -9,7 +9,7 @@ use pingora_http::{RequestHeader, ResponseHeader};
 use super::Failure;
 use super::forwarding::is_forwarding;
 use crate::body::Broken;
-use crate::fields::is_among;
+use crate::fields::{Field, is_among};
 use crate::{limits, router};
 
 /// The longest DNS name, with a dot and a port.
@@ -147,6 +147,15 @@ fn normalize_target(head: &mut RequestHeader) -> Result<(), Failure> {
         head.set_uri(target.map_or_else(Uri::default, Uri::from));
     }
     Ok(())
+}
+
+pub(super) fn request<'a>(
+    head: &'a RequestHeader,
+    host: &'a str,
+    added: &'a [Field<'a>],
+) -> router::Request<'a> {
+    let (path, query) = (head.uri.path(), head.uri.query().unwrap_or_default());
+    router::Request { host, path, query, method: &head.method, headers: &head.headers, added }
 }
 
 /// Replaces the path, and keeps the query as it came.

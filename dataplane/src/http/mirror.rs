@@ -59,12 +59,16 @@ impl Mirror {
         let permit = self.backlog.clone().try_acquire_many_owned(COPY_COST).ok()?;
         let (frames, receiver) = mpsc::unbounded_channel();
         let mut shadow = Shadow { head: head.clone(), has_body: matched.has_body, frames: receiver };
-        let grpc = matched.grpc;
+        let (grpc, ends) = (matched.grpc, matched.ends);
         tokio::spawn(async move {
             let mut timer = Timer::default();
             let watchdog = Watchdog::new(&mut timer, Instant::now(), Some(limits::MIRROR_TIMEOUT), None);
             let plan = Plan {
                 backend: &backend,
+                fallback: &[],
+                pinned: None,
+                ends,
+                own_pools: None,
                 added: &[],
                 grpc,
                 upgrade: false,

@@ -43,6 +43,11 @@ impl<'a> Retries<'a> {
         self.rule.is_some()
     }
 
+    /// Takes back the retry that [`Self::after`] has just allowed.
+    pub fn forgo(&mut self) {
+        self.made -= 1;
+    }
+
     /// The pause before the next attempt, if there is to be one. Only default retries ask the `budget`.
     pub fn after(&mut self, outcome: Outcome, budget: impl FnOnce() -> bool) -> Option<Duration> {
         let again = match (self.rule, outcome) {

@@ -1,4 +1,4 @@
-//! What can interrupt an exchange: its deadlines, idleness, and the loss of its lease.
+//! What can interrupt an exchange: its deadlines, idleness, and the loss of its lease or its endpoint.
 
 use std::future::poll_fn;
 use std::pin::pin;
@@ -24,6 +24,8 @@ pub(super) struct Watchdog<'a> {
     /// The lease, and when to begin watching it.
     unwatched: Option<(Lease<'a>, Instant)>,
     lost: Option<BoxFuture<'a, ()>>,
+    /// Ends when the attempt's endpoint has been drained.
+    pub drained: Option<BoxFuture<'a, ()>>,
 }
 
 impl<'a> Watchdog<'a> {
@@ -41,6 +43,7 @@ impl<'a> Watchdog<'a> {
             active: started,
             unwatched,
             lost: None,
+            drained: None,
         }
     }
 
@@ -62,6 +65,9 @@ impl<'a> Watchdog<'a> {
             if self.lost.as_mut().is_some_and(|lost| lost.as_mut().poll(cx).is_ready()) {
                 self.lost = None;
                 return Poll::Ready(Failure::Revoked);
+            }
+            if self.drained.take_if(|drained| drained.as_mut().poll(cx).is_ready()).is_some() {
+                return Poll::Ready(Failure::Drained);
             }
             // A route that sets a timeout has said how long a silent backend may take.
             let mut next = match (self.request, self.attempt) {

@@ -120,11 +120,11 @@ impl<T> Entry<T> {
             && self
                 .headers
                 .iter()
-                .all(|(name, text)| request.header(name).is_some_and(|value| text.matches(&value)))
+                .all(|(name, text)| request.header(name.as_str()).is_some_and(|value| text.matches(&value)))
             && self
                 .query
                 .iter()
-                .all(|(name, text)| parameter(request.query, name).is_some_and(|value| text.matches(&value)))
+                .all(|(name, text)| request.parameter(name).is_some_and(|value| text.matches(&value)))
     }
 }
 
@@ -139,23 +139,29 @@ impl Text {
 
 impl<'a> Request<'a> {
     /// A repeated header is one value, joined by commas.
-    pub(crate) fn header(&self, name: &HeaderName) -> Option<Cow<'a, [u8]>> {
-        let added = self.added.iter().filter(|(its, _)| its.eq_ignore_ascii_case(name.as_str()));
+    pub(crate) fn header(&self, name: &str) -> Option<Cow<'a, [u8]>> {
+        let added = self.added.iter().filter(|(its, _)| its.eq_ignore_ascii_case(name));
         let values = self.headers.get_all(name).into_iter().map(HeaderValue::as_bytes);
         let values = values.chain(added.map(|(_, value)| *value)).map(Cow::Borrowed);
         values.reduce(|all, next| [&all, &b","[..], &next].concat().into())
     }
-}
 
-/// The first value of a parameter, decoded as a backend would decode it.
-fn parameter<'a>(query: &'a str, wanted: &str) -> Option<Cow<'a, [u8]>> {
-    let decode = |text: &'a str| -> Cow<'a, [u8]> {
-        if text.contains('+') {
-            percent_decode_str(&text.replace('+', " ")).collect()
-        } else {
-            percent_decode_str(text).into()
-        }
-    };
-    let mut pairs = query.split('&').map(|pair| pair.split_once('=').unwrap_or((pair, "")));
-    pairs.find(|(name, _)| *decode(name) == *wanted.as_bytes()).map(|(_, value)| decode(value))
+    pub(crate) fn cookies(&self, name: &str) -> impl Iterator<Item = &'a [u8]> {
+        let lines = self.headers.get_all(http::header::COOKIE).into_iter();
+        let pairs = lines.flat_map(|line| line.as_bytes().split(|byte| *byte == b';'));
+        pairs.filter_map(|pair| pair.trim_ascii().strip_prefix(name.as_bytes())?.strip_prefix(b"="))
+    }
+
+    /// The first value of a parameter, decoded as a backend would decode it.
+    pub(crate) fn parameter(&self, wanted: &str) -> Option<Cow<'a, [u8]>> {
+        let decode = |text: &'a str| -> Cow<'a, [u8]> {
+            if text.contains('+') {
+                percent_decode_str(&text.replace('+', " ")).collect()
+            } else {
+                percent_decode_str(text).into()
+            }
+        };
+        let mut pairs = self.query.split('&').map(|pair| pair.split_once('=').unwrap_or((pair, "")));
+        pairs.find(|(name, _)| *decode(name) == *wanted.as_bytes()).map(|(_, value)| decode(value))
+    }
 }

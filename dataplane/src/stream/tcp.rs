@@ -4,6 +4,7 @@ use std::future::poll_fn;
 use std::pin::pin;
 use std::sync::Arc;
 use std::task::Poll;
+use std::time::Duration;
 
 use propylon_ir::Protocol;
 use tokio::time::Instant;
@@ -15,7 +16,7 @@ use crate::gateway::Lease;
 use crate::http::Failure;
 use crate::limits;
 use crate::timer::Timer;
-use crate::upstream::{self, Backend, InFlight};
+use crate::upstream::{Backend, Ends, Search, Seat, Verdict, Wish};
 use crate::wire::Wire;
 
 pub(crate) async fn serve(client: Wire, listener: Arc<Listener>, name: &str, connection: &Connection) {
@@ -24,7 +25,7 @@ pub(crate) async fn serve(client: Wire, listener: Arc<Listener>, name: &str, con
     // It holds every route of its snapshot, which a long stream must not keep alive.
     drop(listener);
     if let Err(failure) = relay(client, rule.as_deref(), terminated, name, connection).await {
-        super::report(&connection.port, connection.client, rule.as_ref(), failure);
+        super::report(&connection.port, connection.ends.client.ip(), rule.as_ref(), failure);
     }
 }
 
@@ -36,8 +37,9 @@ async fn relay(
     connection: &Connection,
 ) -> Result<(), Failure> {
     let choice = rule.ok_or(Failure::NoRoute)?.choose().ok_or(Failure::InvalidBackend)?;
-    let (backend, _in_flight) =
-        connect(choice.backend.as_ref().ok_or(Failure::InvalidBackend)?, terminated).await?;
+    let search = Search::new(choice.backend.as_ref().ok_or(Failure::InvalidBackend)?, &choice.fallback);
+    let (backend, seat, drain) = connect(search, terminated, connection.ends).await?;
+    let mut drained = drain.map(|(backend, grace)| Box::pin(backend.drained(seat.endpoint.address, grace)));
     let port = &connection.port;
     let mut lost = pin!(
         Lease { gateway: &port.gateway, port: port.number, udp: false, host, grant: choice.needs.as_deref() }
@@ -58,6 +60,9 @@ async fn relay(
         if timer.poll_until(cx, active + limits::TCP_IDLE_TIMEOUT).is_ready() {
             return Poll::Ready(Err(Failure::Idle));
         }
+        if drained.as_mut().is_some_and(|drained| drained.as_mut().poll(cx).is_ready()) {
+            return Poll::Ready(Err(Failure::Drained));
+        }
         lost.as_mut().poll(cx).map(|()| Err(Failure::Revoked))
     })
     .await;
@@ -71,20 +76,33 @@ async fn relay(
     outcome.map(drop)
 }
 
-/// A BackendTLSPolicy applies only where we ended the client's own TLS. Other streams are opaque.
-async fn connect(backend: &Backend, terminated: bool) -> Result<(Wire, InFlight), Failure> {
-    let members = backend.members().await;
-    if terminated && members.closed {
-        return Err(Failure::InvalidBackendTls);
-    }
-    let mut tried = Vec::new();
-    while let Some(in_flight) = members.pick(&tried).filter(|_| tried.len() < limits::ENDPOINTS_TRIED) {
-        let InFlight(endpoint) = &in_flight;
-        match upstream::connect(endpoint.address, members.tls.as_deref().filter(|_| terminated), None).await {
-            Ok(wire) => return Ok((wire, in_flight)),
-            Err(error) => endpoint.failed_to_connect(&error),
+/// With how long it may go on once its endpoint has been removed.
+async fn connect(
+    mut search: Search<'_>,
+    terminated: bool,
+    ends: Ends,
+) -> Result<(Wire, Seat, Option<(&Backend, Duration)>), Failure> {
+    let wish = Wish { client: ends.client.ip(), request: None, pinned: None };
+    while search.tried() < limits::ENDPOINTS_TRIED {
+        let backend = search.backend();
+        let (members, pass) = backend.admit(|_| true).await?;
+        // A BackendTLSPolicy applies only where we ended the client's own TLS. Other streams are opaque.
+        let secure = terminated || members.spec.identity.is_some();
+        if secure && members.closed {
+            return Err(Failure::InvalidBackendTls);
         }
-        tried.push(endpoint.address);
+        let Some(seat) = search.seat(backend, &members, &wish, pass) else { break };
+        let mut dial = members.dial(Some(ends));
+        dial.tls.take_if(|_| !secure);
+        match dial.connect(seat.endpoint.address, None).await {
+            Ok(wire) => {
+                seat.judge(Verdict::Served);
+                return Ok((wire, seat, members.drain().map(|grace| (&**backend, grace))));
+            }
+            Err(error) => seat.endpoint.failed_to_connect(&error),
+        }
+        seat.judge(Verdict::Unanswered);
+        search.note_failure(seat.endpoint.address, true);
     }
-    Err(if tried.is_empty() { Failure::NoEndpoints } else { Failure::Unreachable })
+    Err(if search.tried() == 0 { Failure::NoEndpoints } else { Failure::Unreachable })
 }

@@ -1,7 +1,7 @@
 //! Relays datagrams. Each client address has a session: a socket of its own to one endpoint.
 
 use std::cell::RefCell;
-use std::io;
+use std::io::{self, IoSlice};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::num::NonZeroUsize;
 use std::sync::Arc;
@@ -19,7 +19,7 @@ use crate::config::Rule;
 use crate::http::Failure;
 use crate::limits;
 use crate::listen::Port;
-use crate::upstream::{Backend, InFlight};
+use crate::upstream::{self, Backend, Ends, Search, Seat, Verdict, Wish};
 
 const DATAGRAM: usize = u16::MAX as usize;
 
@@ -27,8 +27,12 @@ struct Session {
     socket: Arc<UdpSocket>,
     backend: Arc<Backend>,
     grant: Option<Box<Reference>>,
-    in_flight: InFlight,
+    seat: Seat,
+    /// The PROXY header, if any, that each datagram gets.
+    preamble: Vec<u8>,
     active: Instant,
+    /// When its endpoint was last seen in the config.
+    listed: Instant,
     /// The backend has sent something since the last look.
     answered: Arc<AtomicBool>,
     replies: AbortOnDropHandle<()>,
@@ -51,12 +55,13 @@ pub(crate) async fn serve(socket: std::net::UdpSocket, port: &Arc<Port>) -> io::
             _ = permissions.changed() => expire(&mut sessions, port),
             Ok((length, client)) = socket.recv_from(&mut datagram) => {
                 if sessions.peek(&client).is_some_and(|session| session.replies.is_finished()) {
-                    sessions.pop(&client);
+                    sessions.pop(&client).inspect(|refused| refused.seat.judge(Verdict::Unanswered));
                 }
                 if let Ok(session) = sessions.try_get_or_insert_mut(client, || open(&socket, client, port).ok_or(())) {
                     session.active = Instant::now();
                     // As on any network, a datagram for which there is no room is dropped.
-                    _ = SockRef::from(&*session.socket).send(datagram.get(..length).unwrap_or_default());
+                    let parts = [&session.preamble[..], datagram.get(..length).unwrap_or_default()];
+                    _ = SockRef::from(&*session.socket).send_vectored(&parts.map(IoSlice::new));
                 }
             }
         }
@@ -71,10 +76,13 @@ fn expire(sessions: &mut LruCache<SocketAddr, Session>, port: &Port) {
     for (client, session) in sessions.iter_mut() {
         if session.answered.swap(false, Ordering::Relaxed) {
             session.active = now;
+            session.seat.judge(Verdict::Served);
         }
+        let members = session.backend.members_now();
+        let passes = members.passes(session.seat.endpoint.address).inspect(|_| session.listed = now);
         let lives = now - session.active < limits::UDP_IDLE_TIMEOUT
             && session.grant.as_ref().is_none_or(|grant| snapshot.allows(grant))
-            && session.backend.members_now().serves(session.in_flight.0.address);
+            && passes.unwrap_or_else(|| members.drain().is_some_and(|grace| now - session.listed < grace));
         ended.extend((!lives).then_some(*client));
     }
     ended.iter().for_each(|client| drop(sessions.pop(client)));
@@ -89,9 +97,16 @@ fn open(front: &Arc<UdpSocket>, client: SocketAddr, port: &Port) -> Option<Sessi
 
 fn connect(rule: &Rule, front: &Arc<UdpSocket>, client: SocketAddr) -> Result<Session, Failure> {
     let choice = rule.choose().ok_or(Failure::InvalidBackend)?;
-    let backend = choice.backend.clone().ok_or(Failure::InvalidBackend)?;
-    let in_flight = backend.members_now().pick(&[]).ok_or(Failure::NoEndpoints)?;
-    let socket = Arc::new(socket_to(in_flight.0.address).map_err(|_| Failure::Unreachable)?);
+    let search = Search::new(choice.backend.as_ref().ok_or(Failure::InvalidBackend)?, &choice.fallback);
+    let ends = Ends::new(client, front.local_addr().map_err(|_| Failure::Unreachable)?);
+    let backend = search.backend().clone();
+    let (members, pass) = backend.admit_now()?;
+    let wish = Wish { client: ends.client.ip(), request: None, pinned: None };
+    let seat = search.seat(&backend, &members, &wish, pass).ok_or(Failure::NoEndpoints)?;
+    let preamble =
+        members.policy().proxy_protocol.map(|version| upstream::preamble(version, Some(ends), true));
+    let preamble = preamble.transpose().map_err(|_| Failure::Unreachable)?.unwrap_or_default();
+    let socket = Arc::new(socket_to(seat.endpoint.address).map_err(|_| Failure::Unreachable)?);
     let answered = Arc::<AtomicBool>::default();
     let replies =
         tokio::spawn(relay_replies(socket.clone(), Arc::downgrade(front), client, answered.clone()));
@@ -99,8 +114,10 @@ fn connect(rule: &Rule, front: &Arc<UdpSocket>, client: SocketAddr) -> Result<Se
         socket,
         backend,
         grant: choice.needs.clone(),
-        in_flight,
+        seat,
+        preamble,
         active: Instant::now(),
+        listed: Instant::now(),
         answered,
         replies: AbortOnDropHandle::new(replies),
     })

@@ -1,13 +1,16 @@
-//! Keeps default retries from multiplying the load on a backend that is failing.
+//! Keeps retries from multiplying the load on a backend that is failing.
 
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use propylon_ir::RetryBudget;
 use tokio::time::Instant;
 
+use super::rate::uptime;
 use crate::limits;
 
+/// For default retries. It costs a request one addition.
 #[derive(Default)]
 pub(crate) struct Budget {
     /// Since the window opened.
@@ -35,9 +38,74 @@ impl Budget {
     }
 }
 
+/// An XBackendTrafficPolicy's budget, which holds for a rule's retries too.
+#[derive(Default)]
+pub(crate) struct Constraint(Mutex<Counts>);
+
+#[derive(Default)]
+struct Counts {
+    attempts: Window,
+    retries: Window,
+    /// The same, over the floor's interval.
+    recent_retries: Window,
+}
+
+/// Counts over the last interval, in tenths of it. Each has the number of its tenth.
+#[derive(Default)]
+struct Window([(u128, u64); 10]);
+
+impl Window {
+    fn tenth(interval_ms: u64, now: Instant) -> u128 {
+        uptime(now).as_micros() / u128::from(interval_ms.max(1) * 100)
+    }
+
+    fn add(&mut self, interval_ms: u64, now: Instant) {
+        let tenth = Self::tenth(interval_ms, now);
+        if let Some(slot) = usize::try_from(tenth % 10).ok().and_then(|index| self.0.get_mut(index)) {
+            *slot = (tenth, if slot.0 == tenth { slot.1 + 1 } else { 1 });
+        }
+    }
+
+    fn sum(&self, interval_ms: u64, now: Instant) -> u64 {
+        let tenth = Self::tenth(interval_ms, now);
+        self.0.iter().filter(|(its, _)| tenth.abs_diff(*its) < 10).map(|(_, count)| count).sum()
+    }
+}
+
+impl Constraint {
+    pub fn count_attempt(&self, budget: &RetryBudget, now: Instant) {
+        self.0.lock().attempts.add(budget.interval_ms, now);
+    }
+
+    pub fn try_retry(&self, budget: &RetryBudget, now: Instant) -> bool {
+        let Counts { attempts, retries, recent_retries } = &mut *self.0.lock();
+        let with_this = |window: &Window| window.sum(budget.interval_ms, now) + 1;
+        let allowed = recent_retries.sum(budget.floor_interval_ms, now) < u64::from(budget.floor)
+            || with_this(retries) * 100 <= with_this(attempts) * u64::from(budget.percent);
+        if allowed {
+            retries.add(budget.interval_ms, now);
+            recent_retries.add(budget.floor_interval_ms, now);
+        }
+        allowed
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn under_a_constraint_retries_are_a_share_of_the_last_intervals_attempts() {
+        let budget = RetryBudget { percent: 20, interval_ms: 10_000, floor: 3, floor_interval_ms: 1000 };
+        let (constraint, start) = (Constraint::default(), Instant::now() + Duration::from_mins(1));
+        let allowed = |seconds| {
+            let now = start + Duration::from_secs(seconds);
+            let retries = (0..1000).take_while(|_| constraint.try_retry(&budget, now));
+            retries.inspect(|_| constraint.count_attempt(&budget, now)).count()
+        };
+        (0..800).for_each(|_| constraint.count_attempt(&budget, start));
+        assert_eq!([allowed(5), allowed(5), allowed(7), allowed(30)], [200, 0, 3, 3]);
+    }
 
     #[test]
     fn retries_get_a_floor_and_a_share_of_each_seconds_requests() {

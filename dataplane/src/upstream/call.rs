@@ -3,9 +3,10 @@
 use std::io;
 use std::net::SocketAddr;
 use std::pin::Pin;
-use std::sync::Arc;
 use std::sync::atomic::Ordering;
+use std::sync::{Arc, OnceLock};
 use std::task::{Context, Poll, ready};
+use std::time::Duration;
 
 use bytes::Bytes;
 use h2::client::ResponseFuture;
@@ -14,12 +15,12 @@ use http::{HeaderName, HeaderValue, Method, Uri, Version, header};
 use pingora_core::protocols::http::v1::client::HttpSession;
 use pingora_http::{RequestHeader, ResponseHeader};
 
-use super::Endpoint;
-use super::pool::{self, Http2, StreamSeat};
+use super::dial::Dial;
+use super::pool::{self, Home, Http2, StreamSeat};
+use super::{Backend, Endpoint, Ends, Members, SharedPools};
 use crate::body::{Broken, Frame, Sink, Source, at_once, poll_once};
 use crate::fields::{self, Field, is_among};
 use crate::limits;
-use crate::tls::Originator;
 use crate::wire::Wire;
 
 #[derive(Clone, Copy)]
@@ -44,7 +45,7 @@ enum Protocol {
 struct Http1Call {
     session: HttpSession,
     wire: Wire,
-    pool: Option<pool::Key>,
+    pool: Option<(Home, pool::Key, Duration)>,
 }
 
 struct Http2Call {
@@ -78,50 +79,86 @@ pub(crate) enum Reuse {
     Never,
 }
 
+/// How an endpoint is called.
+pub(crate) struct Way<'a> {
+    pub backend: &'a Backend,
+    pub members: &'a Members,
+    pub http2: bool,
+    pub reuse: Reuse,
+    pub ends: Ends,
+    /// Where the client keeps the connections whose PROXY header names it.
+    pub own_pools: Option<&'a OnceLock<Arc<SharedPools>>>,
+}
+
+impl Way<'_> {
+    /// With how many connections it may hold, if that is limited.
+    fn home(&self) -> (Home, Option<usize>) {
+        let policy = self.members.policy();
+        let is_limited = policy.breaker.is_some_and(|breaker| breaker.connections.is_some());
+        let shared = |pools: &OnceLock<_>| Home::Shared(Arc::clone(pools.get_or_init(SharedPools::new)));
+        match (policy.proxy_protocol, is_limited) {
+            (None, false) => (Home::Worker, None),
+            (None, true) => {
+                let state = self.backend.state();
+                (shared(&state.pools), Some(state.gate.spare_connections()))
+            }
+            (Some(_), false) => (self.own_pools.map_or(Home::Nowhere, shared), None),
+            // A client's idle connections would escape the limit.
+            (Some(_), true) => (Home::Nowhere, None),
+        }
+    }
+}
+
 impl Call {
     /// Queues the head. If this fails, nothing was sent.
-    pub async fn start(
-        endpoint: &Arc<Endpoint>,
-        tls: Option<&Arc<Originator>>,
-        http2: bool,
-        reuse: Reuse,
-        request: Outbound<'_>,
-    ) -> io::Result<Self> {
-        let key = (endpoint.address, tls.map(|tls| tls.id));
-        if http2 {
+    pub async fn start(endpoint: &Arc<Endpoint>, way: Way<'_>, request: Outbound<'_>) -> io::Result<Self> {
+        let Way { members, reuse, ends, .. } = way;
+        let key = (endpoint.address, members.tls.as_ref().map(|tls| tls.id));
+        let idle_time =
+            members.policy().idle_timeout_ms.map_or(limits::POOL_IDLE_TIMEOUT, Duration::from_millis);
+        let (home, most) = way.home();
+        if way.http2 {
             // A connection learns that it is going away only when it is asked for a stream.
             loop {
-                let (connection, seat, reused) = pool::take_http2(key, endpoint, tls).await?;
-                match Http2Call::start(connection, Some(seat), tls.is_some(), request) {
+                let (connecting, seat) = home.with(|pools| {
+                    pools.take_http2(key, endpoint, idle_time, most, || members.dial(Some(ends)))
+                });
+                let reused = connecting.peek().is_some();
+                let connection = connecting.await.map_err(|error| io::Error::new(error.kind(), error))?;
+                match Http2Call::start(connection, Some(seat), members.tls.is_some(), request) {
                     Err(error) if reused && error.kind() == io::ErrorKind::ConnectionAborted => {}
                     call => return Ok(Self { reused, protocol: call? }),
                 }
             }
         }
-        let idle = if reuse == Reuse::Never {
-            None
-        } else {
-            pool::take_http1(key, endpoint, reuse == Reuse::Checked)
-        };
+        let idle = home.with(|pools| {
+            let idle =
+                (reuse != Reuse::Never).then(|| pools.take_http1(key, endpoint, reuse == Reuse::Checked));
+            if most.is_some() && !matches!(idle, Some(Some(_))) {
+                // Counted again under the pools' lock, so that no other worker's new connection is missed.
+                pools.shrink_to(way.backend.state().gate.spare_connections());
+            }
+            idle.flatten()
+        });
         let reused = idle.is_some();
         let wire = match idle {
             Some(wire) => wire,
-            None => super::connect(endpoint.address, tls.map(Arc::as_ref), Some(b"http/1.1")).await?,
+            None => members.dial(Some(ends)).connect(endpoint.address, Some(b"http/1.1")).await?,
         };
-        Ok(Self { reused, protocol: Http1Call::start(wire, Some(key), request)? })
+        Ok(Self { reused, protocol: Http1Call::start(wire, Some((home, key, idle_time)), request)? })
     }
 
     /// On a connection of its own.
     pub(super) async fn unpooled(
         address: SocketAddr,
-        tls: Option<&Originator>,
+        dial: &Dial,
         http2: bool,
         request: Outbound<'_>,
     ) -> io::Result<Self> {
         let protocol = if http2 {
-            Http2Call::start(pool::connect_http2(address, tls).await?, None, tls.is_some(), request)
+            Http2Call::start(pool::connect_http2(address, dial).await?, None, dial.tls.is_some(), request)
         } else {
-            Http1Call::start(super::connect(address, tls, Some(b"http/1.1")).await?, None, request)
+            Http1Call::start(dial.connect(address, Some(b"http/1.1")).await?, None, request)
         };
         Ok(Self { reused: false, protocol: protocol? })
     }
@@ -148,17 +185,22 @@ impl Call {
         if let Protocol::Http1(mut call) = self.protocol {
             call.session.respect_keepalive();
             // Pingora refuses a connection whose response was not wholly read, or has bytes after it.
-            if let (Some(key), Some(Some(_))) =
+            if let (Some((home, key, idle_time)), Some(Some(_))) =
                 (call.pool, futures::FutureExt::now_or_never(call.session.reuse()))
             {
-                pool::put_http1(key, endpoint, call.wire);
+                let wire = call.wire;
+                home.with(|pools| pools.put_http1(key, endpoint, wire, idle_time));
             }
         }
     }
 }
 
 impl Http1Call {
-    fn start(wire: Wire, pool: Option<pool::Key>, request: Outbound<'_>) -> io::Result<Protocol> {
+    fn start(
+        wire: Wire,
+        pool: Option<(Home, pool::Key, Duration)>,
+        request: Outbound<'_>,
+    ) -> io::Result<Protocol> {
         let Outbound { head, added, has_body } = request;
         let (mut framing, ()) = http::Request::new(()).into_parts();
         (framing.method, framing.uri) = (head.method.clone(), head.uri.clone());

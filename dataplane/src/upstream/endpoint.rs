@@ -9,6 +9,7 @@ use std::time::Duration;
 use tokio::net::TcpStream;
 use tokio::time::{sleep, timeout};
 
+use super::view;
 use crate::telemetry;
 
 /// An ejected endpoint is tried this often, with a connection of no request's.
@@ -23,23 +24,17 @@ pub(crate) struct Endpoint {
     ejected: AtomicBool,
 }
 
-/// Counts one request or stream against its endpoint.
-pub(crate) struct InFlight(pub Arc<Endpoint>);
-
-impl Drop for InFlight {
-    fn drop(&mut self) {
-        self.0.in_flight.fetch_sub(1, Ordering::Relaxed);
-    }
-}
-
 impl Endpoint {
     pub(super) fn new(address: SocketAddr) -> Self {
         Self { address, in_flight: AtomicU32::new(0), ejected: AtomicBool::new(false) }
     }
 
-    pub(super) fn begin(self: &Arc<Self>) -> InFlight {
+    pub(super) fn begin(&self) {
         self.in_flight.fetch_add(1, Ordering::Relaxed);
-        InFlight(self.clone())
+    }
+
+    pub(super) fn end(&self) {
+        self.in_flight.fetch_sub(1, Ordering::Relaxed);
     }
 
     pub(super) fn load(&self) -> u32 {
@@ -72,6 +67,7 @@ impl Endpoint {
 
     pub fn eject(self: &Arc<Self>, cause: &str) {
         if !self.ejected.swap(true, Ordering::Relaxed) {
+            view::outdate();
             if telemetry::may_log() {
                 tracing::warn!(endpoint = %self.address, cause, "ejected an endpoint until it takes connections again");
             }
@@ -87,7 +83,7 @@ async fn readmit(endpoint: Weak<Endpoint>, address: SocketAddr) {
         // Silence passes, and so does a greeting.
         if matches!(timeout(PROBATION, socket.peek(&mut [0])).await, Err(_) | Ok(Ok(1..))) {
             endpoint.upgrade().inspect(|endpoint| endpoint.ejected.store(false, Ordering::Relaxed));
-            return;
+            return view::outdate();
         }
     }
 }

@@ -14,9 +14,9 @@ use propylon_ir::{self as ir, HealthCheck};
 use tokio::runtime::Handle;
 use tokio::time::{MissedTickBehavior, interval, timeout};
 
-use super::{Call, Outbound};
+use super::dial::Dial;
+use super::{Call, Outbound, view};
 use crate::body::{Frame, Sink, Source};
-use crate::tls::Originator;
 
 /// How much of a reply is searched.
 const REPLY_SIZE: usize = 64 * 1024;
@@ -27,7 +27,7 @@ pub(super) struct Health(AtomicBool);
 pub(super) struct Probe {
     pub address: SocketAddr,
     pub check: HealthCheck,
-    pub tls: Option<Arc<Originator>>,
+    pub dial: Dial,
     pub http2: bool,
 }
 
@@ -46,16 +46,17 @@ impl Health {
 
 impl Probe {
     /// What is known of the serving port does not hold for another.
-    pub fn new(
-        endpoint: SocketAddr,
-        check: &HealthCheck,
-        tls: Option<&Arc<Originator>>,
-        http2: bool,
-    ) -> Self {
+    pub fn new(endpoint: SocketAddr, check: &HealthCheck, dial: Dial, http2: bool) -> Self {
         let address = SocketAddr::new(endpoint.ip(), check.port.unwrap_or(endpoint.port()));
         let serving = address == endpoint;
         let http2 = matches!(check.probe, ir::Probe::Grpc { .. }) || (http2 && serving);
-        Self { address, check: check.clone(), tls: tls.filter(|_| serving).cloned(), http2 }
+        let dial = Dial {
+            tls: dial.tls.filter(|_| serving),
+            timeout: Duration::from_millis(check.timeout_ms),
+            proxy_protocol: dial.proxy_protocol.filter(|_| serving),
+            ends: None,
+        };
+        Self { address, check: check.clone(), dial, http2 }
     }
 
     async fn repeat(self, health: Weak<Health>) {
@@ -76,6 +77,7 @@ impl Probe {
             {
                 contrary = 0;
                 health.0.store(result.is_ok(), Ordering::Relaxed);
+                view::outdate();
                 match result {
                     Ok(()) => {
                         tracing::info!(endpoint = %self.address, "an endpoint passes its health check again")
@@ -112,9 +114,7 @@ impl Probe {
     }
 
     async fn tcp(&self, send: &str, expect: &str) -> Result<(), String> {
-        let mut wire = super::connect(self.address, self.tls.as_deref(), None)
-            .await
-            .map_err(|error| error.to_string())?;
+        let mut wire = self.dial.connect(self.address, None).await.map_err(|error| error.to_string())?;
         wire.enqueue(send.as_bytes()).map_err(|error| error.to_string())?;
         poll_fn(|cx| wire.poll_send(cx)).await.map_err(|error| error.to_string())?;
         let (reply, _) = read(&mut wire, |reply| contains(reply, expect)).await?;
@@ -159,7 +159,7 @@ impl Probe {
         body: Option<Bytes>,
     ) -> Result<(ResponseHeader, Call), String> {
         let request = Outbound { head: &head, added: &[], has_body: body.is_some() };
-        let call = Call::unpooled(self.address, self.tls.as_deref(), self.http2, request).await;
+        let call = Call::unpooled(self.address, &self.dial, self.http2, request).await;
         let mut call = call.map_err(|error| error.to_string())?;
         body.map_or(Ok(()), |body| call.send(Frame::Last(body)))
             .map_err(|_| "the request could not be sent")?;

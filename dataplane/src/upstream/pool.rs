@@ -1,4 +1,4 @@
-//! A worker's open connections to endpoints.
+//! Open connections to endpoints.
 
 use std::cell::RefCell;
 use std::io;
@@ -11,11 +11,12 @@ use bytes::Bytes;
 use futures::FutureExt;
 use futures::future::{BoxFuture, Shared};
 use h2::client::SendRequest;
+use parking_lot::Mutex;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::Endpoint;
+use super::dial::Dial;
 use crate::limits;
-use crate::tls::Originator;
 use crate::wire::Wire;
 
 const SWEEP_EVERY: Duration = Duration::from_secs(1);
@@ -23,27 +24,41 @@ const SWEEP_EVERY: Duration = Duration::from_secs(1);
 const STREAMS: u32 = 100;
 
 thread_local! {
-    static POOLS: RefCell<foldhash::HashMap<Key, Pool>> = RefCell::default();
+    static POOLS: RefCell<Pools> = RefCell::default();
 }
 
 /// The endpoint, and the whole TLS policy: a connection verified under one must not serve another.
 pub(super) type Key = (SocketAddr, Option<u64>);
 
 #[derive(Default)]
+pub(super) struct Pools(foldhash::HashMap<Key, Pool>);
+
+/// Pools that are not a worker's: a client's own, or those of a backend whose connections are limited.
+pub(crate) struct SharedPools(Mutex<Pools>);
+
+/// Where a call's connection comes from and goes back to.
+#[derive(Clone)]
+pub(super) enum Home {
+    Worker,
+    Shared(Arc<SharedPools>),
+    Nowhere,
+}
+
+#[derive(Default)]
 struct Pool {
     endpoint: Weak<Endpoint>,
-    /// The most recently used is last.
+    /// Each with the end of its idle time. The most recently used is last.
     http1: Vec<(Wire, Instant)>,
     http2: Vec<Multiplexed>,
 }
 
-type Connecting = Shared<BoxFuture<'static, Result<Http2, Arc<io::Error>>>>;
+pub(super) type Connecting = Shared<BoxFuture<'static, Result<Http2, Arc<io::Error>>>>;
 
 struct Multiplexed {
     /// Requests that arrive during the handshake wait for it, rather than each open a connection.
     connection: Connecting,
     streams: Arc<AtomicUsize>,
-    used: Instant,
+    expires: Instant,
 }
 
 #[derive(Clone)]
@@ -62,58 +77,106 @@ impl Drop for StreamSeat {
     }
 }
 
-fn with_pool<T>(key: Key, endpoint: &Arc<Endpoint>, action: impl FnOnce(&mut Pool) -> T) -> T {
-    POOLS.with_borrow_mut(|pools| {
-        let pool = pools.entry(key).or_default();
+impl SharedPools {
+    pub fn new() -> Arc<Self> {
+        let pools = Arc::new(Self(Mutex::default()));
+        let weak = Arc::downgrade(&pools);
+        tokio::spawn(async move {
+            while weak.upgrade().map(|pools| pools.0.lock().sweep()).is_some() {
+                sleep(SWEEP_EVERY).await;
+            }
+        });
+        pools
+    }
+}
+
+impl Home {
+    pub fn with<T>(&self, action: impl FnOnce(&mut Pools) -> T) -> T {
+        match self {
+            Self::Worker => POOLS.with_borrow_mut(action),
+            Self::Shared(pools) => action(&mut pools.0.lock()),
+            Self::Nowhere => action(&mut Pools::default()),
+        }
+    }
+}
+
+impl Pools {
+    fn pool(&mut self, key: Key, endpoint: &Arc<Endpoint>) -> &mut Pool {
+        let pool = self.0.entry(key).or_default();
         if pool.endpoint.strong_count() == 0 {
             // The address has left the config and come back, so it may be another pod's now.
             *pool = Pool { endpoint: Arc::downgrade(endpoint), ..Pool::default() };
         }
-        action(pool)
-    })
-}
+        pool
+    }
 
-pub(super) fn take_http1(key: Key, endpoint: &Arc<Endpoint>, ask_kernel: bool) -> Option<Wire> {
-    with_pool(key, endpoint, |pool| {
-        std::iter::from_fn(|| pool.http1.pop()).map(|(wire, _)| wire).find(|wire| wire.is_quiet(ask_kernel))
-    })
-}
+    pub fn take_http1(&mut self, key: Key, endpoint: &Arc<Endpoint>, ask_kernel: bool) -> Option<Wire> {
+        let idle = &mut self.pool(key, endpoint).http1;
+        std::iter::from_fn(|| idle.pop()).map(|(wire, _)| wire).find(|wire| wire.is_quiet(ask_kernel))
+    }
 
-pub(super) fn put_http1(key: Key, endpoint: &Arc<Endpoint>, wire: Wire) {
-    with_pool(key, endpoint, |pool| {
-        if pool.http1.len() < limits::POOL_IDLE_CONNECTIONS {
-            pool.http1.push((wire, Instant::now()));
+    pub fn put_http1(&mut self, key: Key, endpoint: &Arc<Endpoint>, wire: Wire, idle_time: Duration) {
+        let idle = &mut self.pool(key, endpoint).http1;
+        if idle.len() < limits::POOL_IDLE_CONNECTIONS {
+            idle.push((wire, Instant::now() + idle_time));
         }
-    });
-}
+    }
 
-/// A connection with room for one more stream, and whether it was open already.
-pub(super) async fn take_http2(
-    key: Key,
-    endpoint: &Arc<Endpoint>,
-    tls: Option<&Arc<Originator>>,
-) -> io::Result<(Http2, StreamSeat, bool)> {
-    let (connection, seat) = with_pool(key, endpoint, |pool| {
-        pool.http2.retain(Multiplexed::is_usable);
-        if let Some(found) = pool.http2.iter_mut().find(|each| each.has_room()) {
-            return found.seat();
+    /// Closes idle connections until at most `most` are left here, and tells whether that was possible.
+    pub fn shrink_to(&mut self, most: usize) -> bool {
+        let mut open: usize = self.0.values().map(|pool| pool.http1.len() + pool.http2.len()).sum();
+        for pool in self.0.values_mut() {
+            let mut closes = |is_idle: bool| (is_idle && open > most).then(|| open -= 1).is_some();
+            pool.http1.retain(|_| !closes(true));
+            pool.http2.retain(|each| !closes(each.load() == 0));
         }
-        let (address, tls) = (endpoint.address, tls.cloned());
+        open <= most
+    }
+
+    /// A connection with room for one more stream. Where there may be only `most`, the endpoint still gets
+    /// a first one, and further streams wait on the connections that it has.
+    pub fn take_http2(
+        &mut self,
+        key: Key,
+        endpoint: &Arc<Endpoint>,
+        idle_time: Duration,
+        most: Option<usize>,
+        dial: impl FnOnce() -> Dial,
+    ) -> (Connecting, StreamSeat) {
+        let open = &mut self.pool(key, endpoint).http2;
+        open.retain(Multiplexed::is_usable);
+        if let Some(found) = open.iter_mut().find(|each| each.has_room()) {
+            return found.seat(idle_time);
+        }
+        let may_open = most.is_none_or(|most| self.shrink_to(most.saturating_sub(1)) && most > 0);
+        let open = &mut self.pool(key, endpoint).http2;
+        if let Some(least) = open.iter_mut().min_by_key(|each| each.load()).filter(|_| !may_open) {
+            return least.seat(idle_time);
+        }
+        let (address, dial) = (endpoint.address, dial());
         // A task of its own, so that it ends even if every request that waits for it goes away.
-        let task = tokio::spawn(async move { connect_http2(address, tls.as_deref()).await });
+        let task = tokio::spawn(async move { connect_http2(address, &dial).await });
         let connection = task
             .map(|joined| joined.unwrap_or_else(|error| Err(error.into())).map_err(Arc::new))
             .boxed()
             .shared();
-        pool.http2.push_mut(Multiplexed { connection, streams: Arc::default(), used: Instant::now() }).seat()
-    });
-    let reused = connection.peek().is_some();
-    let connection = connection.await.map_err(|error| io::Error::new(error.kind(), error))?;
-    Ok((connection, seat, reused))
+        open.push_mut(Multiplexed { connection, streams: Arc::default(), expires: Instant::now() })
+            .seat(idle_time)
+    }
+
+    /// Closes the connections that are stale, or whose endpoint has left the config.
+    fn sweep(&mut self) {
+        let now = Instant::now();
+        self.0.retain(|_, pool| {
+            pool.http1.retain(|(wire, expires)| now < *expires && wire.is_quiet(false));
+            pool.http2.retain(|each| each.is_usable() && (now < each.expires || each.load() > 0));
+            pool.endpoint.strong_count() > 0 && !(pool.http1.is_empty() && pool.http2.is_empty())
+        });
+    }
 }
 
-pub(super) async fn connect_http2(address: SocketAddr, tls: Option<&Originator>) -> io::Result<Http2> {
-    let wire = super::connect(address, tls, Some(b"h2")).await?;
+pub(super) async fn connect_http2(address: SocketAddr, dial: &Dial) -> io::Result<Http2> {
+    let wire = dial.connect(address, Some(b"h2")).await?;
     let mut options = h2::client::Builder::new();
     // The connection's window covers all its streams', so that one slow client stalls no other.
     options
@@ -131,7 +194,7 @@ pub(super) async fn connect_http2(address: SocketAddr, tls: Option<&Originator>)
     // One round trip before the first request: the backend's limits are then known, and one that is
     // going away or does not speak HTTP/2 fails here, where nothing has been sent.
     if let Some(mut ping_pong) = ping_pong {
-        let pong = timeout(limits::CONNECT_TIMEOUT, ping_pong.ping(h2::Ping::opaque()))
+        let pong = timeout(dial.timeout, ping_pong.ping(h2::Ping::opaque()))
             .await
             .inspect_err(|_| driver.abort())?;
         pong.map_err(|_| {
@@ -154,29 +217,24 @@ impl Multiplexed {
             .peek()
             .and_then(|open| open.as_ref().ok())
             .map(|open| open.sender.current_max_send_streams());
-        self.streams.load(Ordering::Relaxed) < allowed.unwrap_or(usize::MAX).min(STREAMS as usize)
+        self.load() < allowed.unwrap_or(usize::MAX).min(STREAMS as usize)
     }
 
-    fn seat(&mut self) -> (Connecting, StreamSeat) {
-        self.used = Instant::now();
+    fn load(&self) -> usize {
+        self.streams.load(Ordering::Relaxed)
+    }
+
+    fn seat(&mut self, idle_time: Duration) -> (Connecting, StreamSeat) {
+        self.expires = Instant::now() + idle_time;
         self.streams.fetch_add(1, Ordering::Relaxed);
         (self.connection.clone(), StreamSeat(self.streams.clone()))
     }
 }
 
-/// Closes this worker's connections that are stale, or whose endpoint has left the config.
+/// Tends this worker's pools.
 pub(crate) async fn sweep_pools() {
     loop {
         sleep(SWEEP_EVERY).await;
-        POOLS.with_borrow_mut(|pools| {
-            pools.retain(|_, pool| {
-                let fresh = |used: &Instant| used.elapsed() < limits::POOL_IDLE_TIMEOUT;
-                pool.http1.retain(|(wire, used)| fresh(used) && wire.is_quiet(false));
-                pool.http2.retain(|each| {
-                    each.is_usable() && (fresh(&each.used) || each.streams.load(Ordering::Relaxed) > 0)
-                });
-                pool.endpoint.strong_count() > 0 && !(pool.http1.is_empty() && pool.http2.is_empty())
-            });
-        });
+        POOLS.with_borrow_mut(Pools::sweep);
     }
 }

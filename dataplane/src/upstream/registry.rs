@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
-use propylon_ir::{BackendTls, Certificate, HealthCheck};
+use propylon_ir::{BackendTls, Certificate, HealthCheck, ProxyProtocol};
 use tokio::runtime::Handle;
 
 use super::Endpoint;
@@ -20,8 +20,8 @@ pub(crate) struct Registry {
     originators: Mutex<HashMap<BackendTls, Vec<Weak<Originator>>>>,
 }
 
-/// The address probed, the check, the TLS policy, and whether it is over HTTP/2.
-type CheckKey = (SocketAddr, HealthCheck, Option<u64>, bool);
+/// The address probed, the check, the TLS policy, the PROXY header, and whether it is over HTTP/2.
+type CheckKey = (SocketAddr, HealthCheck, Option<u64>, Option<ProxyProtocol>, bool);
 
 impl Registry {
     pub fn new() -> Self {
@@ -38,7 +38,8 @@ impl Registry {
     }
 
     pub(super) fn health(&self, probe: Probe) -> Arc<Health> {
-        let key = (probe.address, probe.check.clone(), probe.tls.as_ref().map(|tls| tls.id), probe.http2);
+        let Probe { address, check, dial, http2 } = &probe;
+        let key = (*address, check.clone(), dial.tls.as_ref().map(|tls| tls.id), dial.proxy_protocol, *http2);
         shared(self.checks.lock().entry(key).or_default(), || Health::watch(probe, &self.runtime))
     }
 

@@ -16,6 +16,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 
 use bytes::Bytes;
+use futures::future::join_all;
 use futures::{StreamExt, stream};
 use http::{HeaderMap, HeaderName, Request, Response, Version};
 use http_body_util::{BodyExt, BodyStream};
@@ -47,6 +48,7 @@ struct State {
     healthy: AtomicBool,
     connections: AtomicUsize,
     statuses: Mutex<VecDeque<u16>>,
+    report: Mutex<HeaderMap>,
     released: watch::Sender<bool>,
     seen: Mutex<Vec<Seen>>,
 }
@@ -74,6 +76,10 @@ impl Backend {
         Self::start_at(name, fresh_address(), None).await
     }
 
+    pub async fn several<const N: usize>(names: [&str; N]) -> [Self; N] {
+        join_all(names.map(Self::start)).await.try_into().ok().unwrap()
+    }
+
     pub async fn start_tls(name: &str, tls: ServerConfig) -> Self {
         Self::start_at(name, fresh_address(), Some(tls)).await
     }
@@ -86,6 +92,7 @@ impl Backend {
             healthy: true.into(),
             connections: 0.into(),
             statuses: Mutex::default(),
+            report: Mutex::default(),
             released: watch::Sender::new(false),
             seen: Mutex::default(),
         });
@@ -108,6 +115,12 @@ impl Backend {
     /// Its next answers have these statuses.
     pub fn answer_with(&self, statuses: &[u16]) {
         *self.state.statuses.lock().unwrap() = statuses.iter().copied().collect();
+    }
+
+    /// Its usual answers have this header from now on, and its gRPC answers this trailer.
+    pub fn report(&self, name: &'static str, value: &str) {
+        *self.state.report.lock().unwrap() =
+            HeaderMap::from_iter([(HeaderName::from_static(name), value.parse().unwrap())]);
     }
 
     pub fn release(&self) {
@@ -141,6 +154,10 @@ impl Backend {
         eventually(async || TcpStream::connect(address).await.is_err()).await;
         address
     }
+}
+
+pub fn addresses<'a>(backends: impl IntoIterator<Item = &'a Backend>) -> Vec<SocketAddr> {
+    backends.into_iter().map(|backend| backend.address).collect()
 }
 
 impl Drop for Backend {
@@ -197,7 +214,7 @@ async fn answer(
         return Ok(web_socket(request));
     }
     if values(&headers, "content-type") == "application/grpc" {
-        return Ok(grpc(request, &state.name, healthy));
+        return Ok(grpc(request, &state, healthy));
     }
     let mut body = request.into_body();
     if path.ends_with("/echo") {
@@ -226,6 +243,7 @@ async fn answer(
     {
         response = response.header(name, value);
     }
+    response.headers_mut().unwrap().extend(state.report.lock().unwrap().clone());
     Ok(response.body(whole(state.name.clone())).unwrap())
 }
 
@@ -246,17 +264,18 @@ fn web_socket(request: Request<Incoming>) -> Response<Body> {
     head.header("sec-websocket-accept", accept).body(whole("")).unwrap()
 }
 
-fn grpc(request: Request<Incoming>, name: &str, healthy: bool) -> Response<Body> {
+fn grpc(request: Request<Incoming>, state: &State, healthy: bool) -> Response<Body> {
     let status = request.headers().get("x-status").map_or("0", |status| status.to_str().unwrap());
     let trailer = |name, value: &str| (HeaderName::from_static(name), value.parse().unwrap());
-    let trailers =
-        HeaderMap::from_iter([trailer("grpc-status", status), trailer("grpc-message", "as%20asked")]);
+    let mut trailers = state.report.lock().unwrap().clone();
+    trailers.extend([trailer("grpc-status", status), trailer("grpc-message", "as%20asked")]);
     let messages = if request.uri().path() == "/grpc.health.v1.Health/Check" {
         let verdict = Bytes::from(vec![0, 0, 0, 0, 2, 0x08, if healthy { 1 } else { 2 }]);
         stream::iter([Frame::data(verdict)]).boxed()
     } else {
         BodyStream::new(request.into_body()).filter_map(|frame| std::future::ready(frame.ok())).boxed()
     };
-    let head = Response::builder().header("content-type", "application/grpc").header("x-backend", name);
+    let head =
+        Response::builder().header("content-type", "application/grpc").header("x-backend", &state.name);
     head.body(streamed(messages.chain(stream::iter([Frame::trailers(trailers)])))).unwrap()
 }

@@ -1,4 +1,4 @@
-//! Steady traffic in the background, over HTTP/1.1 and HTTP/2. Half of it is POSTs, and none is retried.
+//! Steady traffic in the background, over HTTP/1.1 and HTTP/2. By default half of it is POSTs. None is retried.
 
 use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use tokio::task::JoinSet;
 
-use super::{Proxy, VERSIONS, eventually, get, post};
+use super::{Ask, Proxy, VERSIONS, eventually, get, post};
 
 pub struct Load {
     shared: Arc<Shared>,
@@ -26,16 +26,21 @@ struct Shared {
 impl Load {
     /// Returns once traffic flows.
     pub async fn start(proxy: &Proxy, url: &'static str) -> Self {
+        Self::of(proxy, move |id| if id % 2 == 0 { get(url) } else { post(url, id.to_string()) }).await
+    }
+
+    pub async fn of_gets(proxy: &Proxy, url: &'static str) -> Self {
+        Self::of(proxy, move |_| get(url)).await
+    }
+
+    async fn of(proxy: &Proxy, ask: impl Fn(usize) -> Ask + Copy + Send + 'static) -> Self {
         let mut load = Self { shared: Arc::default(), clients: JoinSet::new() };
         for (index, version) in VERSIONS.repeat(2).into_iter().enumerate() {
             let (mut client, shared) = (proxy.client(version).await, load.shared.clone());
             load.clients.spawn(async move {
                 while !shared.stopped.load(Ordering::Relaxed) {
                     let id = shared.sent.fetch_add(1, Ordering::Relaxed);
-                    let outcome = match client
-                        .try_send(if id % 2 == 0 { get(url) } else { post(url, id.to_string()) })
-                        .await
-                    {
+                    let outcome = match client.try_send(ask(id)).await {
                         Ok(reply) => format!("{} {}", reply.summary(), reply.header("x-mark")).trim().into(),
                         Err(error) => format!("{version:?}: {error:?}"),
                     };

@@ -7,6 +7,8 @@ pub const HTTP_LISTENER: &str =
 /// Its certificate is the Secret `cert`.
 pub const HTTPS_LISTENER: &str =
     "{name: https, port: 18443, protocol: HTTPS, tls: {certificateRefs: [{name: cert}]}}";
+pub const TCP_LISTENER: &str = "{name: tcp, port: 18500, protocol: TCP}";
+pub const UDP_LISTENER: &str = "{name: udp, port: 18500, protocol: UDP}";
 
 fn split(name: &str) -> (&str, &str) {
     name.split_once('/').unwrap_or(("default", name))
@@ -15,7 +17,9 @@ fn split(name: &str) -> (&str, &str) {
 pub fn object(kind: &str, name: &str, fields: &str) -> String {
     let version = match kind {
         "Service" | "Secret" | "ConfigMap" => "v1",
-        "HealthCheckPolicy" => "propylon.dev/v1alpha1",
+        "HealthCheckPolicy" | "BackendPolicy" => "propylon.dev/v1alpha1",
+        "XBackend" | "XBackendTrafficPolicy" => "gateway.networking.x-k8s.io/v1alpha1",
+        "ServiceImport" => "multicluster.x-k8s.io/v1alpha1",
         _ => "gateway.networking.k8s.io/v1",
     };
     let (namespace, name) = split(name);
@@ -58,6 +62,11 @@ pub fn http_route(name: &str, fields: &str) -> String {
     route("HTTPRoute", name, fields)
 }
 
+/// The Gateway, and a route that sends all its HTTP to the Service `app`.
+pub fn app_route() -> String {
+    http_gateway() + &http_route("app", &all_to("app"))
+}
+
 /// The rules of a route that sends everything to one Service.
 pub fn all_to(service: &str) -> String {
     rule_to(service, "")
@@ -89,14 +98,25 @@ pub fn service_with(name: &str, port_fields: &str, endpoints: &[SocketAddr]) -> 
 }
 
 pub fn slice(service: &str, port_name: &str, endpoint: SocketAddr, endpoint_fields: &str) -> String {
-    let (namespace, service) = split(service);
+    let labels = format!("kubernetes.io/service-name: {}", split(service).1);
+    labelled_slice(service, &labels, port_name, endpoint, endpoint_fields)
+}
+
+pub fn labelled_slice(
+    owner: &str,
+    labels: &str,
+    port_name: &str,
+    endpoint: SocketAddr,
+    endpoint_fields: &str,
+) -> String {
+    let (namespace, owner) = split(owner);
     let (ip, port, family) = (endpoint.ip(), endpoint.port(), if endpoint.is_ipv4() { 4 } else { 6 });
-    let name = format!("{service}-{}-{port}", ip.to_string().replace(['.', ':'], "-"));
+    let name = format!("{owner}-{}-{port}", ip.to_string().replace(['.', ':'], "-"));
     format!(
         "---
 apiVersion: discovery.k8s.io/v1
 kind: EndpointSlice
-metadata: {{namespace: {namespace}, name: {name}, labels: {{kubernetes.io/service-name: {service}}}}}
+metadata: {{namespace: {namespace}, name: {name}, labels: {{{labels}}}}}
 addressType: IPv{family}
 ports: [{{name: {port_name}, port: {port}}}]
 endpoints: [{{addresses: ['{ip}'], {endpoint_fields}}}]
@@ -114,4 +134,9 @@ pub fn grant(namespace: &str, from: &str, to: &str) -> String {
 /// A policy on one Service, and named after it.
 pub fn policy(kind: &str, service: &str, fields: &str) -> String {
     spec(kind, service, &format!("targetRefs: [{{group: '', kind: Service, name: {service}}}], {fields}"))
+}
+
+/// The BackendPolicy of the Service `app`.
+pub fn app_policy(fields: &str) -> String {
+    policy("BackendPolicy", "app", fields)
 }

@@ -7,15 +7,14 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::{Arc, Mutex};
 
+use futures::future::join_all;
 use http::Version;
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Pid, Signal, WaitOptions, kill_process, waitpid};
 use serde_json::Value;
 use tempfile::TempDir;
 use tokio::net::TcpStream;
 
-use super::{
-    ADMIN, Ask, Client, HTTP, Raw, Reply, all_to, eventually, fresh_ip, get, http_gateway, http_route,
-};
+use super::{ADMIN, Ask, Backend, Client, HTTP, Raw, Reply, Shares, app_route, eventually, fresh_ip, get};
 
 pub struct Proxy {
     pub ip: IpAddr,
@@ -28,6 +27,7 @@ pub struct Proxy {
 pub struct Launch {
     home: TempDir,
     command: Command,
+    pub flags: &'static [&'static str],
     pub threads: usize,
     pub drain_delay: &'static str,
     pub drain_timeout: &'static str,
@@ -52,7 +52,7 @@ impl Launch {
         let home = TempDir::new().unwrap();
         fs::create_dir(home.path().join("manifests")).unwrap();
         // With one worker there is one pool, so tests can count a backend's connections.
-        Self { home, command, threads: 1, drain_delay: "0s", drain_timeout: "60s" }
+        Self { home, command, flags: &[], threads: 1, drain_delay: "0s", drain_timeout: "60s" }
     }
 
     /// The folder that the proxy watches.
@@ -83,7 +83,7 @@ impl Launch {
         if !manifests.is_empty() {
             fs::write(folder.join("main.yaml"), manifests.concat()).unwrap();
         }
-        self.command.args(["run", "-f"]).arg(folder);
+        self.command.args(["run", "-f"]).arg(folder).args(self.flags);
         self.command.args(["--bind", &ip.to_string(), "--admin", &format!("{ip}:{ADMIN}")]);
         self.command.args(["--threads", &self.threads.to_string(), "--log-format", "json"]);
         self.command.args(["--drain-delay", self.drain_delay, "--drain-timeout", self.drain_timeout]);
@@ -104,7 +104,14 @@ impl Proxy {
 
     /// Sends all HTTP to the Service `app`, which is given.
     pub async fn before(app: &str) -> Self {
-        Self::serve(&[&http_gateway(), &http_route("app", &all_to("app")), app]).await
+        Self::serve(&[&app_route(), app]).await
+    }
+
+    /// With four workers, which must share their counts. It is on the node `here`, in the zone `near`
+    /// of the cluster `home`.
+    pub async fn replica(manifests: &[&str]) -> Self {
+        let flags = &["--node-name=here", "--zone=near", "--cluster-name=home"];
+        Launch { threads: 4, flags, ..Launch::new() }.serve(manifests).await
     }
 
     pub async fn ready(&mut self) {
@@ -190,6 +197,28 @@ impl Proxy {
 
     pub async fn get(&self, url: &str) -> Reply {
         self.send(get(url)).await
+    }
+
+    /// The replies to so many requests in turn. Each has its own connection, so every worker gets some.
+    pub async fn replies(&self, requests: usize, ask: impl Fn(usize) -> Ask) -> Vec<String> {
+        let mut replies = Vec::new();
+        for index in 0..requests {
+            replies.push(self.send(ask(index)).await.summary());
+        }
+        replies
+    }
+
+    pub async fn shares(&self, requests: usize, url: &str) -> Shares {
+        self.replies(requests, |_| get(url)).await.into_iter().collect()
+    }
+
+    /// Stops backends in one instant, as far as the proxy can tell.
+    pub async fn loses(&self, backends: impl IntoIterator<Item = Backend>) {
+        let pid = Pid::from_child(&self.child);
+        kill_process(pid, Signal::STOP).unwrap();
+        waitpid(Some(pid), WaitOptions::UNTRACED).unwrap();
+        join_all(backends.into_iter().map(Backend::stop)).await;
+        kill_process(pid, Signal::CONT).unwrap();
     }
 
     pub fn terminate(&self) {

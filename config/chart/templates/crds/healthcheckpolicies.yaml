@@ -103,7 +103,9 @@ spec:
                 nullable: true
                 type: integer
               targetRefs:
-                description: The Services to probe, or with sectionName one port of each.
+                description: >-
+                  The Services, ServiceImports or XBackends to probe, or with sectionName one
+                  port of each.
                 items:
                   description: An object in the policy's own namespace.
                   properties:
@@ -200,7 +202,9 @@ spec:
                       - namespace
                       type: object
                     conditions:
-                      description: Accepted, with the reason Accepted, Conflicted, Invalid or TargetNotFound.
+                      description: >-
+                        Accepted, with the reason Accepted, Conflicted, Invalid or TargetNotFound, and
+                        perhaps ResolvedRefs.
                       items:
                         description: >-
                           Condition contains details for one aspect of the current state of this API

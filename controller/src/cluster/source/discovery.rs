@@ -7,7 +7,7 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomRe
 use kube::api::{ApiResource, GroupVersionKind, PartialObjectMeta};
 use kube::runtime::watcher::Config;
 use kube::{Api, Client, ResourceExt};
-use propylon_crds::{GATEWAY_GROUP, GROUP, Kind};
+use propylon_crds::{GATEWAY_GROUP, Kind};
 use propylon_translate::Installed;
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
@@ -78,7 +78,7 @@ impl Discovery {
             match discover(&self.client).await {
                 Ok(found) => {
                     resources.extend(found);
-                    resources.retain(|kind, _| !is_custom(*kind) || definitions.contains_key(kind));
+                    resources.retain(|kind, _| !kind.is_custom() || definitions.contains_key(kind));
                     if attempts >= PATIENCE || definitions.keys().all(|kind| resources.contains_key(kind)) {
                         let installed = installed(&resources, &definitions);
                         return (resources, installed);
@@ -93,10 +93,6 @@ impl Discovery {
             }
         }
     }
-}
-
-fn is_custom(kind: Kind) -> bool {
-    [GATEWAY_GROUP, GROUP].contains(&kind.group())
 }
 
 fn installed(resources: &Resources, definitions: &BTreeMap<Kind, BTreeMap<String, String>>) -> Installed {

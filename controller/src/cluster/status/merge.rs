@@ -39,7 +39,9 @@ pub(super) fn merge(kind: Kind, live: &Value, desired: Option<&Status>, now: &Va
             json!({"conditions": own(conditions), "listeners": stamp.listeners(live, listeners)})
         }
         Some(Detail::Entries(entries)) => stamp.entries(kind, live, entries),
-        None if kind.is_route() || kind.is_policy() => stamp.entries(kind, live, &[]),
+        None if kind.is_route() || kind.is_policy() || kind == Kind::XBackend => {
+            stamp.entries(kind, live, &[])
+        }
         None => return None,
     };
     // Absent and empty are the same, and an older CRD has no `attachedListenerSets` to keep a zero in.
@@ -125,7 +127,7 @@ impl Stamp<'_> {
         let (field, reference, limit) = if kind.is_route() {
             ("parents", "parentRef", MAX_PARENTS)
         } else {
-            ("ancestors", "ancestorRef", MAX_ANCESTORS)
+            ("ancestors", "ancestorRef", if kind.is_policy() { MAX_ANCESTORS } else { MAX_PARENTS })
         };
         let live = list(live, field);
         let is_ours = |entry: &Value| text(entry, "controllerName") == CONTROLLER_NAME;

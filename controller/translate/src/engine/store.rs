@@ -135,11 +135,19 @@ fn traffic(claim: &Claim) -> Option<(u128, &Rival)> {
 fn claims(object: &Object) -> Vec<Claim> {
     let namespace = &object.key.namespace;
     let topics: Vec<Topic> = match &object.body {
-        Body::EndpointSlice(slice) => slice
-            .service
-            .iter()
-            .map(|name| Topic::SlicesOfService(Key::new(Kind::Service, namespace, name)))
-            .collect(),
+        Body::EndpointSlice(slice) => {
+            let owner = |(kind, name): &(Kind, String)| Key {
+                kind: *kind,
+                namespace: namespace.clone(),
+                name: name.as_str().into(),
+            };
+            slice.owners.iter().map(owner).map(Topic::SlicesOfService).collect()
+        }
+        Body::Service(service) => {
+            let backends =
+                service.selects.iter().map(|each| Key::new(Kind::XBackend, namespace, &each.backend));
+            backends.map(Topic::ServicesOfBackend).collect()
+        }
         Body::ReferenceGrant(grant) => {
             grant.from.iter().map(|from| Topic::GrantsToNamespace(from.namespace.as_str().into())).collect()
         }

@@ -7,12 +7,12 @@ use propylon_crds::{Key, Kind, Object};
 use propylon_ir::{Name, Resource};
 
 use super::reader::Reader;
-use crate::backend::ServicePort;
+use crate::backend::{ServicePort, xbackend};
 use crate::fault::Fault;
 use crate::gateway::{self, Conflicts, ListenerId, Listeners, Parent};
 use crate::policy::Policy;
 use crate::status::{Detail, Status};
-use crate::workload::Provision;
+use crate::workload::{Provision, Selection};
 use crate::{backend, class, grant, policy, route};
 
 /// In the order of their stages: a task reads only the results of those above it.
@@ -27,6 +27,7 @@ pub(crate) enum Task {
     Listeners(Key),
     Settings(Key),
     Workload(Key),
+    XBackend(Key),
     Policy(Key),
     Route(Key),
     /// Of a namespace that has routes.
@@ -34,6 +35,7 @@ pub(crate) enum Task {
     /// Of a port that routes use.
     Backend(ServicePort),
     PolicyStatus(Key),
+    XBackendStatus(Key),
     ParentStatus(Key),
 }
 
@@ -51,6 +53,7 @@ impl Task {
                 Self::ParentStatus,
             ],
             Kind::ListenerSet => &[Self::Parent, Self::Listeners, Self::ParentStatus],
+            Kind::XBackend => &[Self::XBackend, Self::XBackendStatus],
             kind if kind.is_policy() => &[Self::Policy, Self::PolicyStatus],
             kind if kind.is_route() => &[Self::Route],
             _ => &[],
@@ -77,6 +80,8 @@ impl Task {
             | Self::Listeners(key)
             | Self::Settings(key)
             | Self::Workload(key)
+            | Self::XBackend(key)
+            | Self::XBackendStatus(key)
             | Self::Policy(key)
             | Self::Route(key)
             | Self::PolicyStatus(key)
@@ -100,6 +105,8 @@ impl Task {
             Self::Listeners(key) => on(key, gateway::listeners),
             Self::Settings(key) => on(key, gateway::settings),
             Self::Workload(key) => on(key, gateway::workload),
+            Self::XBackend(key) => on(key, xbackend::translate),
+            Self::XBackendStatus(key) => on(key, xbackend::status),
             Self::Policy(key) => on(key, policy::translate),
             Self::Route(key) => on(key, route::translate),
             Self::Grants(namespace) => Some(grant::translate(reader, namespace)),
@@ -120,6 +127,7 @@ pub(crate) struct Output {
     pub resources: Vec<(Key, Name, Resource)>,
     pub status: Option<Arc<Status>>,
     pub provision: Option<Box<Provision>>,
+    pub selection: Option<Box<Selection>>,
 }
 
 /// Without spare room, which an allocator may keep when it is merely asked to shrink.
@@ -151,6 +159,7 @@ pub(crate) enum Fact {
     Listeners(Listeners),
     /// What is wrong with the Gateway's client certificate.
     Settings(Option<Fault>),
+    XBackend(Box<xbackend::Verdict>),
     Policy(Policy),
 }
 
@@ -168,7 +177,10 @@ pub(crate) type Rival = (i64, Name);
 /// A set of keys that tasks can read as one.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) enum Topic {
+    /// Of a Service, a ServiceImport or an XBackend, by the name that their label gives it.
     SlicesOfService(Key),
+    /// The Services that an XBackend owns.
+    ServicesOfBackend(Key),
     PoliciesOfTarget(Key),
     /// The ReferenceGrants whose `from` names the namespace.
     GrantsToNamespace(Arc<str>),
@@ -180,7 +192,7 @@ pub(crate) enum Topic {
     RoutesOfListener(ListenerId),
     /// The Gateways with a route from the namespace.
     GatewaysOfNamespace(Arc<str>),
-    /// The Gateways with a route that names the Service.
+    /// The Gateways with a route that names the backend.
     GatewaysOfService(Key),
     GatewaysOfPort(ServicePort),
 }

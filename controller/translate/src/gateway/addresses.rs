@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use propylon_crds::core::Provisioned;
+use propylon_crds::core::{Provisioned, State};
 use propylon_crds::policy::{GatewayParametersSpec, ServiceType};
 use propylon_crds::spec::{Address, GatewaySpec};
 use propylon_crds::{Body, Key, Kind, Object};
@@ -226,5 +226,5 @@ fn has_ready_proxy(reader: &Reader<'_>, gateway: &Object, service: &Service) -> 
         &gateway.key.namespace,
         &service.name,
     )));
-    slices.iter().any(|slice| matches!(&slice.body, Body::EndpointSlice(slice) if slice.endpoints.iter().any(|each| each.ready)))
+    slices.iter().any(|slice| matches!(&slice.body, Body::EndpointSlice(slice) if slice.endpoints.iter().any(|each| each.state == State::Ready)))
 }

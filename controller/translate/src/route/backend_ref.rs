@@ -1,88 +1,109 @@
 //! Resolves a reference to a backend.
 
-use propylon_crds::Kind;
 use propylon_crds::spec::BackendRef;
-use propylon_ir::{Name, Reference};
+use propylon_crds::{Key, Kind};
+use propylon_ir::{Name, Reference, WeightedBackend};
 
 use super::rules::Lowering;
-use crate::backend::{self, ServicePort};
+use crate::backend::{Declared, ServicePort, Settings};
 use crate::engine::task::Topic;
 use crate::fault::Fault;
 use crate::grant;
+use crate::session::Session;
 
-impl Lowering<'_> {
-    /// The backend's name, and the grant that it rests on. A fault is noted for `ResolvedRefs`.
+impl<'a> Lowering<'a> {
+    /// Without its weight and filters. A fault is noted for `ResolvedRefs`. `sticky` is the rule's own
+    /// session, with the name of the rule.
     pub(super) fn backend(
         &mut self,
         reference: &BackendRef,
         field: &str,
-    ) -> Option<(Name, Option<Reference>)> {
-        let port = self.resolve(reference, field).map_err(|fault| self.unresolved.push(fault)).ok()?;
-        let (route, service) = (&self.object.key, &port.service);
-        let needs = (route.namespace != service.namespace).then(|| Reference {
-            from: route.namespace.clone(),
-            to: grant::lower(route.kind, &service.namespace, Some(&service.name)),
+        sticky: Option<(&Session, &str)>,
+    ) -> Option<WeightedBackend> {
+        let (port, settings) = self.follow(reference, field)?;
+        let (route, key) = (&self.object.key, port.service.clone());
+        let needs = (route.namespace != key.namespace).then(|| {
+            let to = grant::lower(route.kind, key.kind, &key.namespace, Some(&key.name));
+            Box::new(Reference { from: route.namespace.clone(), to })
         });
-        let name = port.name();
-        self.uses.insert(Topic::GatewaysOfPort(port));
-        Some((name, needs))
+        let name = self.employ(port);
+        let session = sticky.or(settings.session.map(|session| (session, &*name)));
+        let session = session.filter(|_| matches!(route.kind, Kind::HttpRoute | Kind::GrpcRoute));
+        let session = session.map(|(session, scope)| {
+            let uid = self.reader.object(&key).map_or("", |object| &object.meta.uid);
+            Box::new(session.keyed(scope, &name, uid))
+        });
+        // They are the choice of the backend's owner, in its own namespace, so they need no grant.
+        let fallback = settings.balancing.iter().flat_map(|balancing| &balancing.fallback);
+        let fallback = fallback.filter_map(|(key, number)| {
+            self.resolve(key, *number, field).ok().map(|(port, _)| self.employ(port))
+        });
+        let fallback = fallback.collect();
+        Some(WeightedBackend { backend: Some(name), needs, fallback, session, ..WeightedBackend::default() })
     }
 
-    fn resolve(&mut self, reference: &BackendRef, field: &str) -> Result<ServicePort, Fault> {
+    pub(super) fn mirror(&mut self, reference: &BackendRef, field: &str) -> Option<Name> {
+        self.follow(reference, field).map(|(port, _)| self.employ(port))
+    }
+
+    fn employ(&mut self, port: ServicePort) -> Name {
+        let name = port.name();
+        self.uses.insert(Topic::GatewaysOfPort(port));
+        name
+    }
+
+    fn follow(&mut self, reference: &BackendRef, field: &str) -> Option<(ServicePort, Settings<'a>)> {
+        let resolved =
+            self.permit(reference, field).and_then(|key| self.resolve(&key, reference.port, field));
+        resolved.map_err(|fault| self.unresolved.push(fault)).ok()
+    }
+
+    fn permit(&self, reference: &BackendRef, field: &str) -> Result<Key, Fault> {
         let route = &self.object.key;
-        let key = match reference.key(&route.namespace) {
-            Ok(key) if key.kind == Kind::Service => key,
+        match reference.key(&route.namespace) {
+            Ok(key) if key.kind == Kind::XBackend && key.namespace != route.namespace => Err(Fault::new(
+                "RefNotPermitted",
+                field,
+                format!("{key} is in another namespace. An XBackend must be in its route's."),
+            )),
+            Ok(key) if key.kind.is_backend() => grant::check(self.reader, route, &key, field).map(|()| key),
             other => {
                 let kind = other.map_or_else(|kind| kind, |key| key.kind.to_string());
-                return Err(Fault::new(
-                    "InvalidKind",
-                    field,
-                    format!("{kind} is not supported as a backend. Use a Service."),
-                ));
+                let message = format!(
+                    "{kind} is not supported as a backend. Use a Service, a ServiceImport or an XBackend."
+                );
+                Err(Fault::new("InvalidKind", field, message))
             }
-        };
-        grant::check(self.reader, route, &key, field)?;
+        }
+    }
+
+    fn resolve(
+        &mut self,
+        key: &Key,
+        number: Option<u16>,
+        field: &str,
+    ) -> Result<(ServicePort, Settings<'a>), Fault> {
+        let route = self.object.key.kind;
         self.uses.insert(Topic::GatewaysOfService(key.clone()));
-        let number =
-            reference.port.ok_or_else(|| Fault::unsupported(field, format!("give the port of {key}.")))?;
-        let service = backend::service(self.reader, &key)
-            .ok_or_else(|| Fault::new("BackendNotFound", field, format!("{key} does not exist.")))?;
-        let port = ServicePort { service: key.clone(), number, udp: route.kind == Kind::UdpRoute };
-        let declared = port.within(service);
-        match &service.external_name {
-            Some(host) if !backend::is_allowed_outside(self.reader, host) => {
-                let message = format!(
-                    "{key} names the outside host {host:?}. An administrator can add it to the chart's allowedExternalHosts."
-                );
-                return Err(Fault::new("RefNotPermitted", field, message));
-            }
-            None if declared.is_none() => {
-                let reason = if service.ports.iter().any(|each| each.port == number) {
-                    "UnsupportedProtocol"
-                } else {
-                    "BackendNotFound"
-                };
-                let ports: Vec<_> =
-                    service.ports.iter().map(|each| format!("{}/{}", each.port, each.protocol)).collect();
-                let message = format!(
-                    "{key} has no port {number}/{}. Its ports are [{}].",
-                    port.protocol(),
-                    ports.join(", ")
-                );
-                return Err(Fault::new(reason, field, message));
-            }
-            _ => {}
-        }
-        let settings = backend::settings(self.reader, &port, declared);
+        let (port, declared) =
+            ServicePort::resolve(self.reader, key, number, route == Kind::UdpRoute, field)?;
+        let settings = Settings::of(self.reader, &port, declared);
         let needs_tls =
-            declared.is_some_and(|port| port.app_protocol.as_deref() == Some("kubernetes.io/wss"));
-        if needs_tls && route.kind == Kind::HttpRoute && settings.tls.is_none() && !settings.closed {
-            return Err(Fault::new(
-                "UnsupportedProtocol",
-                field,
-                format!("{key} speaks kubernetes.io/wss. Attach a BackendTLSPolicy to it."),
-            ));
-        }
-        Ok(port)
+            declared.port().is_some_and(|port| port.app_protocol.as_deref() == Some("kubernetes.io/wss"));
+        let objection = match declared {
+            Declared::XBackend(backend) => backend
+                .objection(route)
+                .map(|protocol| format!("{key} speaks {protocol}, which no {route} carries.")),
+            _ if needs_tls
+                && route == Kind::HttpRoute
+                && settings.backend.tls.is_none()
+                && !settings.backend.closed =>
+            {
+                Some(format!("{key} speaks kubernetes.io/wss. Attach a BackendTLSPolicy to it."))
+            }
+            _ => None,
+        };
+        objection
+            .map_or(Ok((port, settings)), |message| Err(Fault::new("UnsupportedProtocol", field, message)))
     }
 }

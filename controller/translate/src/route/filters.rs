@@ -11,7 +11,7 @@ use crate::fault::Fault;
 use crate::hostname;
 
 /// Editing one of these would let a route desynchronise a connection that other routes share.
-const FRAMING_HEADERS: [&str; 7] =
+pub(crate) const FRAMING_HEADERS: [&str; 7] =
     ["connection", "content-length", "keep-alive", "proxy-connection", "te", "transfer-encoding", "upgrade"];
 
 impl Lowering<'_> {
@@ -54,7 +54,7 @@ impl Lowering<'_> {
                 ("RequestMirror", spec::Filter { request_mirror: Some(spec), .. }) => {
                     let (numerator, denominator) = share(spec, &at("requestMirror"))?;
                     // A mirror that does not resolve is dropped, and its requests are served.
-                    let Some((backend, _)) = self.backend(&spec.backend_ref, &at("requestMirror.backendRef"))
+                    let Some(backend) = self.mirror(&spec.backend_ref, &at("requestMirror.backendRef"))
                     else {
                         continue;
                     };

@@ -15,6 +15,7 @@ use crate::engine::reader::Reader;
 use crate::engine::task::Topic;
 use crate::fault::Fault;
 use crate::hostname;
+use crate::session::Session;
 
 const DEFAULT_RETRY_ATTEMPTS: u32 = 2;
 const DEFAULT_BACKOFF: &str = "25ms";
@@ -119,17 +120,22 @@ impl<'a> Lowering<'a> {
                 "a rule that redirects cannot have backendRefs. Remove one or the other.",
             ));
         }
+        let session = spec.session_persistence.as_deref();
+        let session =
+            session.map(|spec| Session::lower(spec, &format!("{field}.sessionPersistence"))).transpose()?;
+        let sticky = session.map(|session| {
+            (session, format!("{} {}", self.object.key, spec.name.as_deref().unwrap_or(field)))
+        });
+        let sticky = sticky.as_ref().map(|(session, scope)| (session, scope.as_str()));
         let mut backends = Vec::new();
         for (index, reference) in spec.backend_refs.iter().enumerate() {
             let field = format!("{field}.backendRefs[{index}]");
             let filters = self.filters(&reference.filters, matches, &field)?;
-            let resolved = self.backend(reference, &field).zip(filters);
+            let resolved = self.backend(reference, &field, sticky).zip(filters);
             let weight = reference.weight.unwrap_or(1);
             backends.extend((weight > 0).then(|| match resolved {
-                Some(((name, needs), filters)) => {
-                    ir::WeightedBackend { weight, backend: Some(name), needs, filters }
-                }
-                None => ir::WeightedBackend { weight, backend: None, needs: None, filters: Vec::new() },
+                Some((backend, filters)) => ir::WeightedBackend { weight, filters, ..backend },
+                None => ir::WeightedBackend { weight, ..ir::WeightedBackend::default() },
             }));
         }
         let (request_timeout_ms, backend_timeout_ms) =

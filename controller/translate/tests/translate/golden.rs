@@ -53,6 +53,9 @@ fn describe(state: &State) -> Result<String, std::fmt::Error> {
         writeln!(text, "{} runs on {} with {parameters}", gateway.name, ports.join(" "))?;
         workload.services.iter().try_for_each(|service| writeln!(text, "  {service:?}"))?;
     }
+    for (backend, selection) in &state.selections {
+        writeln!(text, "{backend} needs a Service for {:?}", selection.selector)?;
+    }
     Ok(text)
 }
 

@@ -50,7 +50,12 @@ fn dangling(state: &State) -> Option<String> {
         _ => None,
     });
     for (gateway, route) in routes {
-        for name in route.rules.iter().flat_map(|rule| &rule.backends).flat_map(|each| &each.backend) {
+        for name in route
+            .rules
+            .iter()
+            .flat_map(|rule| &rule.backends)
+            .flat_map(|each| each.backend.iter().chain(&each.fallback))
+        {
             let has = |kind| state.config.contains_key(&(gateway.clone(), Id { kind, name: name.clone() }));
             if !has(ir::Kind::Backend) || !has(ir::Kind::Endpoints) {
                 return Some(format!("{gateway} lacks {name}"));

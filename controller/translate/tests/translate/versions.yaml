@@ -322,3 +322,61 @@ metadata: {name: b, namespace: apps}
 spec:
   targetRefs: [{kind: Service, name: web, sectionName: http}]
   interval: 1ms
+---
+kind: BackendPolicy
+metadata: {name: web, namespace: apps}
+spec:
+  targetRefs: [{kind: Service, name: web}]
+  sessionAffinity: {cookie: {}}
+  fallback: [{group: multicluster.x-k8s.io, kind: ServiceImport, name: web, port: 80}]
+---
+kind: BackendPolicy
+metadata: {name: web, namespace: apps}
+spec:
+  targetRefs: [{kind: Service, name: web}, {group: gateway.networking.x-k8s.io, kind: XBackend, name: pods}]
+  locality: {mode: PreferClosest}
+  fallback: [{group: gateway.networking.x-k8s.io, kind: XBackend, name: pods}, {name: web, port: 80}]
+---
+kind: XBackendTrafficPolicy
+metadata: {name: web, namespace: apps}
+spec:
+  targetRefs: [{group: multicluster.x-k8s.io, kind: ServiceImport, name: web}]
+  retryConstraint: {}
+---
+kind: ServiceImport
+metadata: {name: web, namespace: apps}
+spec: {ports: [{name: http, port: 80}]}
+---
+kind: ServiceImport
+metadata: {name: web, namespace: apps}
+spec: {ports: [{name: http, port: 81}]}
+---
+kind: XBackend
+metadata: {name: pods, namespace: apps}
+spec: {type: EndpointSelector, endpointSelector: {matchLabels: {app: web}}, port: {number: 8080}}
+---
+kind: XBackend
+metadata: {name: pods, namespace: apps}
+spec:
+  type: ExternalHostname
+  externalHostname: {hostname: api.allowed.example}
+  port: {number: 443}
+  tls: {mode: ServerOnly, validation: {hostname: api.allowed.example, caCertificateRefs: [{group: "", kind: ConfigMap, name: ca}]}}
+---
+kind: EndpointSlice
+metadata:
+  name: shared
+  namespace: apps
+  labels: {multicluster.kubernetes.io/service-name: web, multicluster.kubernetes.io/source-cluster: there}
+ports: [{name: http, port: 8080}]
+endpoints: [{addresses: [198.51.100.1], zone: east}]
+---
+kind: EndpointSlice
+metadata: {name: shared, namespace: apps, labels: {propylon.dev/xbackend: pods}}
+endpoints: [{addresses: [192.0.2.9], zone: west}]
+---
+kind: HTTPRoute
+metadata: {name: two, namespace: apps}
+spec:
+  parentRefs: [{name: main, namespace: infra}]
+  rules: [{backendRefs: [{group: gateway.networking.x-k8s.io, kind: XBackend, name: pods}]}]

@@ -6,7 +6,7 @@ use std::sync::{Arc, LazyLock};
 use propylon_crds::{Key, Kind, Object};
 use propylon_ir::{Id, Resource};
 use propylon_translate::status::Status;
-use propylon_translate::workload::Provision;
+use propylon_translate::workload::{Provision, Selection};
 use propylon_translate::{Environment, Proxies, Translator};
 use serde_json::Value;
 
@@ -38,6 +38,7 @@ pub fn cluster() -> Environment {
         proxies: Proxies::Provisioned,
         admin_port: Some(9901),
         external_hosts: vec!["*.allowed.example".into()],
+        cluster_name: Some("here".into()),
         local_backends: false,
         class_parameters: BTreeMap::new(),
     }
@@ -48,6 +49,7 @@ pub struct State {
     pub config: BTreeMap<(Key, Id), Resource>,
     pub statuses: BTreeMap<Key, Arc<Status>>,
     pub provisions: BTreeMap<Key, Provision>,
+    pub selections: BTreeMap<Key, Selection>,
     pub wanted: BTreeSet<Key>,
 }
 
@@ -82,6 +84,7 @@ impl World {
         }
         changes.statuses.into_iter().for_each(|change| set(&mut self.state.statuses, change));
         changes.provisions.into_iter().for_each(|change| set(&mut self.state.provisions, change));
+        changes.selections.into_iter().for_each(|change| set(&mut self.state.selections, change));
         for (key, wanted) in changes.wanted {
             _ = if wanted { self.state.wanted.insert(key) } else { self.state.wanted.remove(&key) };
         }

@@ -47,8 +47,8 @@ spec:
   - matches: [{path: {value: /auth}}]
     filters: [{type: ExternalAuth, externalAuth: {protocol: HTTP}}]
     backendRefs: [{name: web, port: 80}]
-  - matches: [{path: {value: /sticky}}]
-    sessionPersistence: {type: Cookie}
+  - matches: [{path: {value: /newer}}]
+    cache: {ttl: 1m}
     backendRefs: [{name: web, port: 80}]
 ---
 kind: HTTPRoute

@@ -1,0 +1,168 @@
+//! BackendPolicy.
+
+use http::HeaderName;
+use propylon_crds::policy::{
+    self as spec, BackendPolicySpec, CircuitBreaker, LoadBalancer, LocalityMode, OutlierDetection,
+};
+use propylon_crds::spec::ObjectRef;
+use propylon_crds::{Key, Kind};
+use propylon_ir::{self as ir, Algorithm, HashOn};
+
+use super::value::{duration, number};
+use super::{Policy, Setting, invalid};
+use crate::backend::ServicePort;
+use crate::engine::reader::Reader;
+use crate::fault::Fault;
+use crate::session::Session;
+use crate::status::Condition;
+
+const UTILIZATIONS: [&str; 3] = ["cpu_utilization", "mem_utilization", "application_utilization"];
+
+#[derive(Debug, PartialEq)]
+pub(crate) struct Balancing {
+    pub policy: ir::BackendPolicy,
+    pub session: Option<Session>,
+    pub locality: Option<LocalityMode>,
+    /// Each with its port.
+    pub fallback: Vec<(Key, Option<u16>)>,
+}
+
+pub(super) fn lower(reader: &Reader<'_>, key: &Key, spec: &BackendPolicySpec) -> Policy {
+    let balancing = balancing(key, spec).map_err(|fault| fault.because("Invalid"));
+    // A fallback that does not resolve is passed over, and the rest of the policy holds.
+    let fallback = balancing.iter().flat_map(|balancing| &balancing.fallback).enumerate();
+    let faults: Vec<_> = fallback
+        .filter_map(|(index, (key, port))| {
+            let resolve = |udp| ServicePort::resolve(reader, key, *port, udp, &format!("fallback[{index}]"));
+            resolve(false).err().filter(|_| resolve(true).is_err())
+        })
+        .collect();
+    let resolved =
+        spec.fallback.as_ref().map(|_| Condition::unless("ResolvedRefs", Fault::join(&faults).as_ref()));
+    Policy { setting: balancing.map(|balancing| Setting::Balancing(Box::new(balancing))), resolved }
+}
+
+fn balancing(key: &Key, spec: &BackendPolicySpec) -> Result<Balancing, Fault> {
+    let balancer = spec.load_balancer.clone().unwrap_or_default();
+    let (locality, timeouts) =
+        (spec.locality.clone().unwrap_or_default(), spec.timeouts.clone().unwrap_or_default());
+    if locality.mode == Some(LocalityMode::Spread)
+        && (locality.failover_below_percent.is_some() || locality.max_rate_per_endpoint.is_some())
+    {
+        return Err(invalid(
+            "locality",
+            "in the mode Spread no traffic spills. Use PreferClosest, or remove the rest.",
+        ));
+    }
+    let policy = ir::BackendPolicy {
+        algorithm: algorithm(&balancer)?,
+        slow_start_ms: duration("loadBalancer.slowStart", balancer.slow_start.as_deref(), 0)?
+            .filter(|ms| *ms > 0),
+        failover_percent: number("locality.failoverBelowPercent", locality.failover_below_percent, 1..=100)?,
+        max_rate: number("locality.maxRatePerEndpoint", locality.max_rate_per_endpoint, 1..=1_000_000)?,
+        outliers: spec.outlier_detection.as_ref().map(outliers).transpose()?,
+        breaker: spec.circuit_breaker.as_ref().map(breaker).transpose()?,
+        retry_budget: None,
+        connect_timeout_ms: duration("timeouts.connect", timeouts.connect.as_deref(), 1)?,
+        idle_timeout_ms: duration("timeouts.idleConnection", timeouts.idle_connection.as_deref(), 1000)?,
+        drain_ms: duration("timeouts.drain", timeouts.drain.as_deref(), 0)?,
+        proxy_protocol: spec.proxy_protocol.map(|version| match version {
+            spec::ProxyProtocol::V1 => ir::ProxyProtocol::V1,
+            spec::ProxyProtocol::V2 => ir::ProxyProtocol::V2,
+        }),
+    };
+    if matches!(policy.algorithm, Algorithm::ConsistentHash(_)) && policy.slow_start_ms.is_some() {
+        let message = "with ConsistentHash, it would have proxies disagree about a key. Remove it.";
+        return Err(invalid("loadBalancer.slowStart", message));
+    }
+    let session = spec
+        .session_affinity
+        .as_ref()
+        .map(|each| Session::of_affinity(&each.cookie, "sessionAffinity.cookie"));
+    let fallback = spec.fallback.iter().flatten().enumerate().map(|(index, each)| fallback(key, index, each));
+    Ok(Balancing {
+        policy,
+        session: session.transpose()?,
+        locality: locality.mode,
+        fallback: fallback.collect::<Result<_, _>>()?,
+    })
+}
+
+fn algorithm(balancer: &LoadBalancer) -> Result<Algorithm, Fault> {
+    use spec::Algorithm::{ConsistentHash, LeastRequest, Random, ReportedLoad, RoundRobin};
+    Ok(match (balancer.algorithm.unwrap_or(LeastRequest), &balancer.hash_on, &balancer.reported_load) {
+        (LeastRequest, None, None) => Algorithm::LeastRequest,
+        (RoundRobin, None, None) => Algorithm::RoundRobin,
+        (Random, None, None) => Algorithm::Random,
+        (ConsistentHash, Some(on), None) => Algorithm::ConsistentHash(hash_on(on)?),
+        (ReportedLoad, None, load) => {
+            let metrics = load.iter().flat_map(|load| load.metrics.iter().flatten());
+            Algorithm::ReportedLoad(metrics.enumerate().map(metric).collect::<Result<_, _>>()?)
+        }
+        _ => {
+            let message = "ConsistentHash needs hashOn, ReportedLoad may have reportedLoad, and no other algorithm takes either.";
+            return Err(invalid("loadBalancer", message));
+        }
+    })
+}
+
+fn hash_on(spec: &spec::HashOn) -> Result<HashOn, Fault> {
+    let is_name = |name: &String| name.parse::<HeaderName>().is_ok();
+    match (&spec.header, &spec.cookie, &spec.query_param, spec.client_ip.unwrap_or(false)) {
+        (Some(name), None, None, false) if is_name(name) => Ok(HashOn::Header(name.clone())),
+        (None, Some(name), None, false) if is_name(name) => Ok(HashOn::Cookie(name.clone())),
+        (None, None, Some(name), false) => Ok(HashOn::Query(name.clone())),
+        (None, None, None, true) => Ok(HashOn::Client),
+        _ => {
+            Err(invalid("loadBalancer.hashOn", "set exactly one of header, cookie, queryParam and clientIP."))
+        }
+    }
+}
+
+fn metric((index, spec): (usize, &spec::LoadMetric)) -> Result<ir::LoadMetric, Fault> {
+    let field = format!("loadBalancer.reportedLoad.metrics[{index}]");
+    let is_named = matches!(spec.name.split_once('.'), Some(("named_metrics" | "utilization", name)) if !name.is_empty());
+    if !is_named && !UTILIZATIONS.contains(&spec.name.as_str()) {
+        let known = format!("{}, named_metrics.NAME or utilization.NAME", UTILIZATIONS.join(", "));
+        return Err(Fault::unknown_value(format!("{field}.name"), &spec.name, &known));
+    }
+    Ok(ir::LoadMetric {
+        name: spec.name.clone(),
+        full_percent: number(&format!("{field}.maxUtilization"), spec.max_utilization, 1..=100)?
+            .unwrap_or(100),
+        dry_run: spec.dry_run.unwrap_or(false),
+    })
+}
+
+fn outliers(spec: &OutlierDetection) -> Result<ir::Outliers, Fault> {
+    Ok(ir::Outliers {
+        failures: number("outlierDetection.consecutiveFailures", spec.consecutive_failures, 1..=1000)?
+            .unwrap_or(5),
+        count_5xx: spec.count5xx.unwrap_or(true),
+        max_percent: number("outlierDetection.maxEjectedPercent", spec.max_ejected_percent, 0..=100)?
+            .unwrap_or(50),
+        ejection_ms: duration("outlierDetection.ejectionTime", spec.ejection_time.as_deref(), 1)?
+            .unwrap_or(30_000),
+    })
+}
+
+fn breaker(spec: &CircuitBreaker) -> Result<ir::Breaker, Fault> {
+    if spec.max_connections.is_none() && spec.max_requests.is_none() {
+        return Err(invalid("circuitBreaker", "give maxConnections or maxRequests."));
+    }
+    Ok(ir::Breaker {
+        connections: number("circuitBreaker.maxConnections", spec.max_connections, 1..=1_000_000)?,
+        requests: number("circuitBreaker.maxRequests", spec.max_requests, 1..=1_000_000)?,
+        pending: number("circuitBreaker.maxPending", spec.max_pending, 0..=100_000)?.unwrap_or(0),
+    })
+}
+
+fn fallback(policy: &Key, index: usize, spec: &spec::Fallback) -> Result<(Key, Option<u16>), Fault> {
+    let field = format!("fallback[{index}]");
+    let spec::Fallback { group, kind, name, port } = spec.clone();
+    let key = ObjectRef { group, kind, namespace: None, name }.key(Kind::Service, &policy.namespace);
+    let key = key.ok().filter(|key| key.kind.is_backend());
+    let key = key
+        .ok_or_else(|| invalid(&field, "give a Service, a ServiceImport or an XBackend, with its group."))?;
+    Ok((key, number(&format!("{field}.port"), port, 1..=u16::MAX)?))
+}

@@ -1,0 +1,96 @@
+//! What a backend has answered, and what that says of its endpoint.
+
+use std::net::SocketAddr;
+use std::task::{Context, Poll, ready};
+
+use http::{HeaderMap, StatusCode};
+use pingora_http::ResponseHeader;
+
+use super::headers;
+use crate::body::{Broken, Frame, Source};
+use crate::upstream::{Call, Seat, Verdict, orca};
+
+/// A final head, and the call that its body is still to come from.
+pub(super) struct Answer {
+    pub heard: Heard,
+    pub call: Call,
+    pub seat: Seat,
+    /// Set once the endpoint has been judged for this answer.
+    judged: bool,
+}
+
+pub(super) struct Heard {
+    pub status: StatusCode,
+    pub has_body: bool,
+    /// What the client gets in place of the call's own head, if that needed a change.
+    edited: Option<Box<ResponseHeader>>,
+}
+
+impl Heard {
+    pub fn new(head: &ResponseHeader, has_body: bool) -> Result<Self, Broken> {
+        let edited =
+            (!headers::is_plain_response(head)?).then(|| headers::mended_response(head)).transpose()?;
+        Ok(Self { status: head.status, has_body, edited: edited.map(Box::new) })
+    }
+
+    pub fn head<'a>(&'a self, call: &'a Call) -> Result<&'a ResponseHeader, Broken> {
+        self.edited.as_deref().map_or_else(|| call.head(), Ok)
+    }
+}
+
+impl Answer {
+    pub fn new(heard: Heard, call: Call, seat: Seat) -> Self {
+        let mut judged = false;
+        if let Some(head) = call.head().ok().filter(|_| seat.is_watched()) {
+            seat.hear(&head.headers);
+            judged = head.status.is_server_error() || is_grpc_error(&head.headers);
+        }
+        if judged {
+            seat.judge(Verdict::Erred);
+        }
+        Self { heard, call, seat, judged }
+    }
+
+    pub fn judge(&mut self, verdict: Verdict) {
+        if !std::mem::replace(&mut self.judged, true) {
+            self.seat.judge(verdict);
+        }
+    }
+
+    pub fn endpoint(&self) -> SocketAddr {
+        self.seat.endpoint.address
+    }
+
+    pub fn status(&self) -> u16 {
+        self.heard.status.as_u16()
+    }
+
+    pub fn head_mut(&mut self) -> Result<&mut ResponseHeader, Broken> {
+        let head = match self.heard.edited.take() {
+            Some(edited) => edited,
+            None => Box::new(headers::mended_response(self.call.head()?)?),
+        };
+        Ok(self.heard.edited.insert(head))
+    }
+}
+
+impl Source for Answer {
+    fn poll_frame(&mut self, cx: &mut Context<'_>) -> Poll<Result<Frame, Broken>> {
+        let mut frame = ready!(self.call.poll_frame(cx))?;
+        if let Frame::Trailers(trailers) = &mut frame {
+            self.seat.hear(trailers);
+            orca::HEADERS.iter().for_each(|name| drop(trailers.remove(*name)));
+            if self.seat.is_watched() && is_grpc_error(trailers) {
+                self.judge(Verdict::Erred);
+            }
+        }
+        Poll::Ready(Ok(frame))
+    }
+}
+
+/// UNKNOWN, DEADLINE_EXCEEDED, INTERNAL, UNAVAILABLE and DATA_LOSS are the server's failures.
+fn is_grpc_error(headers: &HeaderMap) -> bool {
+    headers
+        .get("grpc-status")
+        .is_some_and(|status| matches!(status.as_bytes(), b"2" | b"4" | b"13" | b"14" | b"15"))
+}

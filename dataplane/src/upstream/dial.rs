@@ -1,0 +1,81 @@
+//! Opens a connection to an endpoint.
+
+use std::io;
+use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::BytesMut;
+use ppp::{v1, v2};
+use propylon_ir::ProxyProtocol;
+use socket2::{SockRef, TcpKeepalive};
+use tokio::io::AsyncWriteExt;
+use tokio::net::TcpStream;
+use tokio::time::timeout;
+
+use crate::tls::Originator;
+use crate::wire::Wire;
+
+/// The two ends of a client's connection.
+#[derive(Clone, Copy)]
+pub(crate) struct Ends {
+    pub client: SocketAddr,
+    pub local: SocketAddr,
+}
+
+impl Ends {
+    /// A socket for both families gives an IPv4 client as IPv6.
+    pub fn new(client: SocketAddr, local: SocketAddr) -> Self {
+        let client = SocketAddr::new(client.ip().to_canonical(), client.port());
+        let ip = match local.ip().to_canonical() {
+            ip if ip.is_unspecified() && client.is_ipv4() => IpAddr::from([0; 4]),
+            ip => ip,
+        };
+        Self { client, local: SocketAddr::new(ip, local.port()) }
+    }
+}
+
+#[derive(Clone)]
+pub(crate) struct Dial {
+    pub tls: Option<Arc<Originator>>,
+    pub timeout: Duration,
+    pub proxy_protocol: Option<ProxyProtocol>,
+    /// `None` for a connection of the proxy's own.
+    pub ends: Option<Ends>,
+}
+
+impl Dial {
+    pub async fn connect(&self, address: SocketAddr, alpn: Option<&[u8]>) -> io::Result<Wire> {
+        let connect = async {
+            let mut socket = TcpStream::connect(address).await?;
+            socket.set_nodelay(true)?;
+            SockRef::from(&socket)
+                .set_tcp_keepalive(&TcpKeepalive::new().with_time(Duration::from_secs(30)))?;
+            if let Some(version) = self.proxy_protocol {
+                socket.write_all(&preamble(version, self.ends, false)?).await?;
+            }
+            Ok(match &self.tls {
+                Some(tls) => Wire::new(tls.connect(socket, alpn).await?, BytesMut::new()),
+                None => Wire::new(socket, BytesMut::new()),
+            })
+        };
+        // Boxed, since a handshake's state is large and most requests find a connection waiting.
+        Box::pin(timeout(self.timeout, connect)).await?
+    }
+}
+
+/// The PROXY protocol's header. Version 1 has none for UDP.
+pub(crate) fn preamble(version: ProxyProtocol, ends: Option<Ends>, udp: bool) -> io::Result<Vec<u8>> {
+    let transport = if udp { v2::Protocol::Datagram } else { v2::Protocol::Stream };
+    match (version, ends.map(|ends| (ends.client, ends.local))) {
+        (ProxyProtocol::V1, _) if udp => Ok(Vec::new()),
+        (ProxyProtocol::V1, ends) => Ok(ends.map_or(v1::Addresses::Unknown, Into::into).to_string().into()),
+        (ProxyProtocol::V2, Some(ends)) => {
+            v2::Builder::with_addresses(v2::Version::Two | v2::Command::Proxy, transport, ends).build()
+        }
+        (ProxyProtocol::V2, None) => {
+            let unspecified = v2::AddressFamily::Unspecified | v2::Protocol::Unspecified;
+            v2::Builder::new(v2::Version::Two | v2::Command::Local, unspecified).build()
+        }
+    }
+}

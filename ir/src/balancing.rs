@@ -1,0 +1,133 @@
+//! What a backend's policies ask of the choice of an endpoint, and of the calls to it.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::is_default;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct BackendPolicy {
+    #[serde(skip_serializing_if = "is_default")]
+    pub algorithm: Algorithm,
+    #[serde(skip_serializing_if = "is_default")]
+    pub slow_start_ms: Option<u64>,
+    /// These two say when traffic leaves a [`Place`](crate::Place) for the next.
+    #[serde(skip_serializing_if = "is_default")]
+    pub failover_percent: Option<u8>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub max_rate: Option<u32>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub outliers: Option<Outliers>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub breaker: Option<Breaker>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub retry_budget: Option<RetryBudget>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub connect_timeout_ms: Option<u64>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub idle_timeout_ms: Option<u64>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub drain_ms: Option<u64>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub proxy_protocol: Option<ProxyProtocol>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Algorithm {
+    #[default]
+    LeastRequest,
+    RoundRobin,
+    Random,
+    ConsistentHash(HashOn),
+    ReportedLoad(Vec<LoadMetric>),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum HashOn {
+    Header(String),
+    Cookie(String),
+    Query(String),
+    Client,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct LoadMetric {
+    /// As ORCA's text form spells it.
+    pub name: String,
+    pub full_percent: u8,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub dry_run: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct Outliers {
+    pub failures: u32,
+    pub count_5xx: bool,
+    pub max_percent: u8,
+    pub ejection_ms: u64,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Breaker {
+    #[serde(skip_serializing_if = "is_default")]
+    pub connections: Option<u32>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub requests: Option<u32>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub pending: u32,
+}
+
+/// Retries may be `percent` of the last interval's attempts, and always `floor` in each `floor_interval_ms`.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct RetryBudget {
+    pub percent: u8,
+    pub interval_ms: u64,
+    pub floor: u32,
+    pub floor_interval_ms: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum ProxyProtocol {
+    V1,
+    V2,
+}
+
+/// Pins a client to an endpoint, by a token that any proxy with the same key can read.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct Session {
+    /// Of the cookie, or else of the header.
+    pub name: String,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub cookie: Option<Cookie>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub lifetime_ms: Option<u64>,
+    pub key: SessionKey,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Cookie {
+    pub path: String,
+    /// It outlasts the browser, for the session's lifetime.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub permanent: bool,
+}
+
+/// Any text. It prints as redacted.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct SessionKey(pub String);
+
+impl fmt::Debug for SessionKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(crate::REDACTED)
+    }
+}
