@@ -4,26 +4,27 @@ import re
 import subprocess
 
 import manifests
-from load import SMALL, send
+from load import SMALL, Workload, send
 from report import number, table
 from rig import Rig
 
 REQUESTS = 6400
 
 
-def count(rig: Rig, more: str = "", threads: int = 1) -> float:
-    """For each request, in all the process's threads."""
+def count(rig: Rig, more: str = "", threads: int = 1, within: str = "", workload: Workload = SMALL) -> float:
+    """For each request, in all the process's threads, or only `within` one function."""
     output = rig.work / f"callgrind-{rig.next_port}"
     valgrind = ["valgrind", "--tool=callgrind", "--instr-atstart=no", "--fair-sched=yes", f"--callgrind-out-file={output}"]
+    valgrind += [f"--toggle-collect={within}"] if within else []
     with rig.propylon(more, threads, under=valgrind) as server:
 
         def control(flag: str) -> None:
             subprocess.run(["callgrind_control", flag, str(server.process.pid)], check=True, capture_output=True)
 
         control("--instr=on")
-        send(rig, server, SMALL, REQUESTS // 10)
+        send(rig, server, workload, REQUESTS // 10)
         control("--zero")
-        send(rig, server, SMALL, REQUESTS)
+        send(rig, server, workload, REQUESTS)
         control("--dump")
     totals = re.findall(r"^totals: (\d+)", output.with_suffix(".1").read_text(), re.MULTILINE)
     return int(totals[0]) / REQUESTS

@@ -32,6 +32,7 @@ class Workload:
     flags: tuple[str, ...] = ("--h1",)
     post: bool = False
     large: bool = False
+    path: str = "/shop/cart/items?page=2"
 
 
 SMALL = Workload("HTTP/1.1", "plain", 40_000, 1.25)
@@ -56,7 +57,7 @@ class Sample:
 
 
 def send(rig: Rig, server: Server, workload: Workload, requests: int) -> Sample:
-    path, size = ("/shop/large", LARGE_SIZE) if workload.large else ("/shop/cart/items?page=2", len(SMALL_BODY))
+    path, size = ("/shop/large", LARGE_SIZE) if workload.large else (workload.path, len(SMALL_BODY))
     log = rig.work / "latencies"
     log.unlink(missing_ok=True)
     port = server.ports[workload.port]

@@ -3,6 +3,7 @@
 import argparse
 from collections.abc import Callable
 
+import balance
 import compare
 import instructions
 import memory
@@ -13,6 +14,8 @@ def main() -> None:
     parts: dict[str, Callable[[Rig], None]] = {
         "compare": lambda made: compare.run(made, options.rounds, options.only),
         "instructions": instructions.run,
+        "algorithms": balance.algorithms,
+        "picking": balance.picking,
         "idle": memory.idle,
         "start-up": memory.start_up,
     }

@@ -1,5 +1,7 @@
 """Many routes, on the Gateway of conf/propylon.yaml."""
 
+from collections.abc import Sequence
+
 from rig import BACKEND_PORT, HOST
 
 
@@ -40,3 +42,26 @@ endpoints: [{{addresses: [127.1.{index >> 8}.{index & 255}]}}]
 """
         for index, name in ((index, f"app-{index}") for index in range(1, count))
     )
+
+
+def fleet(endpoints: Sequence[tuple[str, int]], balancer: str) -> str:
+    """The Service that has the path /fleet, under a policy with this `loadBalancer`."""
+    slices = (
+        f"""---
+apiVersion: discovery.k8s.io/v1
+kind: EndpointSlice
+metadata: {{name: fleet-{index}, labels: {{kubernetes.io/service-name: fleet}}}}
+addressType: IPv4
+ports: [{{port: {port}}}]
+endpoints: [{{addresses: [{address}]}}]
+"""
+        for index, (address, port) in enumerate(endpoints)
+    )
+    return f"""{route("fleet", HOST, "/fleet", "fleet")}{"".join(slices)}---
+{{apiVersion: v1, kind: Service, metadata: {{name: fleet}}, spec: {{ports: [{{port: 80}}]}}}}
+---
+apiVersion: propylon.dev/v1alpha1
+kind: BackendPolicy
+metadata: {{name: fleet}}
+spec: {{targetRefs: [{{group: "", kind: Service, name: fleet}}], loadBalancer: {{{balancer}}}}}
+"""
