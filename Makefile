@@ -9,7 +9,7 @@ UPSTREAM_CRDS = $$(cd conformance && go mod download sigs.k8s.io/gateway-api && 
 	go list -m -f '{{.Dir}}' sigs.k8s.io/gateway-api)/config/crd/experimental
 SCRIPTS = $(shell git grep -l '^\#!/usr/bin/env bash')
 
-.PHONY: help tools build demo test lint generate fuzz cluster conformance operation chaos short-chaos soak release bench bench-scale
+.PHONY: help tools build demo test login lint generate fuzz cluster conformance operation chaos short-chaos soak release bench bench-scale
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  %-16s %s\n", $$1, $$2}' Makefile
@@ -23,8 +23,13 @@ build: tools ## Build the binary and the examples, unoptimised
 demo: build ## Serve config/examples on loopback, with no cluster
 	config/examples/demo target/debug/propylon target/debug/examples/echo
 
-test: tools ## Run every test that needs no cluster
+test: tools ## Run every test that needs no cluster and no browser
+	.ci/install test
 	cargo test --locked --workspace
+
+login: build ## Test OIDC login in Chromium, against a real provider
+	.ci/install login
+	node --test tests/login/login.test.js
 
 lint: build ## Run the linters, and check that generated files are fresh
 	.ci/install lint
@@ -63,7 +68,7 @@ soak: cluster ## Churn under load for 20 minutes, watching memory and descriptor
 	conformance/disrupt soak $(ARGS)
 
 release: tools ## Build the optimised binary, target/release/propylon
-	cargo build --locked --workspace --release
+	cargo build --locked --workspace --release --bin propylon
 
 bench: release ## Measure the data plane against nginx, HAProxy and Traefik
 	.ci/install bench

@@ -7,12 +7,14 @@ import balance
 import compare
 import instructions
 import memory
+import policies
 from rig import Rig, rig
 
 
 def main() -> None:
     parts: dict[str, Callable[[Rig], None]] = {
         "compare": lambda made: compare.run(made, options.rounds, options.only),
+        "policies": lambda made: policies.run(made, options.rounds),
         "instructions": instructions.run,
         "algorithms": balance.algorithms,
         "picking": balance.picking,

@@ -65,3 +65,30 @@ kind: BackendPolicy
 metadata: {{name: fleet}}
 spec: {{targetRefs: [{{group: "", kind: Service, name: fleet}}], loadBalancer: {{{balancer}}}}}
 """
+
+
+def guards(keys: str) -> str:
+    """A JWT with a claim rule and a header, and a limit for each client that is never reached."""
+    target = "targetRefs: [{group: gateway.networking.k8s.io, kind: Gateway, name: bench, sectionName: plain}]"
+    return f"""---
+{{apiVersion: v1, kind: ConfigMap, metadata: {{name: keys}}, data: {{jwks: '{keys}'}}}}
+---
+apiVersion: propylon.dev/v1alpha1
+kind: AccessPolicy
+metadata: {{name: token}}
+spec:
+  {target}
+  jwt:
+    issuer: bench
+    audiences: [shop]
+    jwks: {{configMapRef: {{name: keys}}}}
+    requireClaims: {{role: [admin]}}
+    claimsToHeaders: {{sub: x-user}}
+---
+apiVersion: propylon.dev/v1alpha1
+kind: RoutePolicy
+metadata: {{name: rate}}
+spec:
+  {target}
+  rateLimits: [{{requests: 1000000, key: {{clientIP: true}}}}]
+"""

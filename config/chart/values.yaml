@@ -24,7 +24,8 @@ gatewayClass:
 # The spec of the default class's GatewayParameters.
 defaultParameters: {}
 
-# The outside hosts that ExternalName Services and XBackends may name: hostnames, wildcards, or "*" for all.
+# The outside hosts that tenants may name, as backends, identity providers or rate limit stores: hostnames,
+# wildcards, or "*" for all.
 allowedExternalHosts: []
 
 # This cluster's name in the Multi-Cluster Services API, by which PreferClosest tells its own endpoints.

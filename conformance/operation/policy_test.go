@@ -61,3 +61,36 @@ func TestAHealthCheckPolicyReportsWhetherItApplies(t *testing.T) {
 	s.AwaitCondition(t, "HealthCheckPolicy", "second", "Accepted=True")
 	request.Await(t, http.StatusOK)
 }
+
+func TestPoliciesOnAGatewayReachItsRoutesAndTellBothSides(t *testing.T) {
+	s := newSite(t)
+	request := shopAt(s.serveShop(t))
+	apply := func(kind, name, target, fields string) {
+		s.Apply(t, kind, name, `spec: {targetRefs: [{group: gateway.networking.k8s.io, %s}], %s}`, target, fields)
+	}
+	const gateway, route = "kind: Gateway, name: edge", "kind: HTTPRoute, name: shop"
+
+	apply("AccessPolicy", "door", gateway, `apiKey: {secretRef: {name: keys}}`)
+	s.AwaitCondition(t, "AccessPolicy", "door", "Accepted=False/Invalid", "keys")
+	s.AwaitCondition(t, "HTTPRoute", "shop", "propylon.dev/PolicyAffected=True", "AccessPolicy", "door")
+	request.Await(t, http.StatusInternalServerError)
+	s.Apply(t, "Secret", "keys", `stringData: {ann: open-sesame}`)
+	s.AwaitCondition(t, "AccessPolicy", "door", "Accepted=True")
+	request.Await(t, http.StatusUnauthorized)
+	apply("AccessPolicy", "door", gateway, `external: {backendRef: {name: shop, port: 80}}`)
+	request.Await(t, http.StatusOK)
+
+	apply("RoutePolicy", "wide", gateway, `respond: {status: 503}`)
+	apply("RoutePolicy", "own", route, `respond: {status: 418}`)
+	s.AwaitCondition(t, "RoutePolicy", "wide", "propylon.dev/Overridden=True", "respond", "own")
+	request.Await(t, http.StatusTeapot)
+	apply("RoutePolicy", "wide", gateway, `enforced: true, respond: {status: 503}`)
+	s.AwaitCondition(t, "RoutePolicy", "own", "propylon.dev/Overridden=True", "respond", "wide")
+	request.Await(t, http.StatusServiceUnavailable)
+
+	apply("GatewayPolicy", "edge", gateway, `limits: {headerSize: 16Ki}`)
+	s.AwaitCondition(t, "GatewayPolicy", "edge", "Accepted=True")
+	apply("ExtensionPolicy", "scrub", route, `extensions: [{backendRef: {name: missing, port: 80}}]`)
+	s.AwaitCondition(t, "ExtensionPolicy", "scrub", "ResolvedRefs=False/BackendNotFound")
+	request.Await(t, http.StatusInternalServerError)
+}

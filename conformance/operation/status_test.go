@@ -49,7 +49,7 @@ func TestAGatewayServesWhileItsSecretIsMissing(t *testing.T) {
 	s.AwaitCondition(t, "Gateway", "edge/https", "Programmed=True")
 }
 
-func TestWhatIsNotBuiltOrNotAllowedIsRefusedWithAReason(t *testing.T) {
+func TestWhatDoesNotResolveOrIsNotAllowedIsRefusedWithAReason(t *testing.T) {
 	s := newSite(t)
 	address := s.serveShop(t, `{name: filtered, port: 80, protocol: HTTP, hostname: filtered.test,
 		filters: {requests: [{type: ExtensionRef, extensionRef: {group: example.com, kind: Guard, name: guard}}]}}`)
@@ -57,7 +57,7 @@ func TestWhatIsNotBuiltOrNotAllowedIsRefusedWithAReason(t *testing.T) {
 
 	t.Run("listener filters", func(t *testing.T) {
 		s.ApplyRoute(t, "filtered", "edge", "filtered.test", "shop", 80)
-		s.AwaitCondition(t, "Gateway", "edge/filtered", "Accepted=False/UnsupportedValue", "listeners[1].filters")
+		s.AwaitCondition(t, "Gateway", "edge/filtered", "ResolvedRefs=False/InvalidKind", "listeners[1].filters")
 		s.AwaitCondition(t, "HTTPRoute", "filtered", "Accepted=True")
 		// The route is on the unfiltered listener too, to which its requests must not fall.
 		s.AwaitRest(t, 0)
@@ -71,9 +71,9 @@ spec:
   parentRefs: [{name: edge}]
   hostnames: [guarded.test]
   rules:
-  - filters: [{type: ExternalAuth, externalAuth: {protocol: HTTP, http: {}, backendRef: {name: shop, port: 81}}}]
+  - filters: [{type: ExternalAuth, externalAuth: {protocol: HTTP, http: {}, backendRef: {name: missing, port: 80}}}]
     backendRefs: [{name: shop, port: 80}]`)
-		s.AwaitCondition(t, "HTTPRoute", "guarded", "Accepted=False/UnsupportedValue", "rules[0].filters[0]")
+		s.AwaitCondition(t, "HTTPRoute", "guarded", "ResolvedRefs=False/BackendNotFound", "rules[0].filters[0]")
 		at("guarded.test").Await(t, http.StatusInternalServerError)
 	})
 

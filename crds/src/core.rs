@@ -177,38 +177,38 @@ impl EndpointSlice {
     }
 }
 
-/// `tls.crt`, `tls.key` and `ca.crt`. No other entry of a Secret or ConfigMap is kept.
+/// The entries of a Secret or a ConfigMap that are text. A ClusterTrustBundle has the one entry `ca.crt`.
 #[derive(Clone, Debug)]
-pub struct Pems {
-    pub chain: Option<String>,
-    pub key: Option<SecretString>,
-    pub authorities: Option<String>,
-}
+pub struct Data(BTreeMap<String, SecretString>);
 
-impl Pems {
+impl Data {
     pub(crate) fn decode(kind: Kind, fields: &Value) -> Self {
-        let text = |section: &str, name: &str| fields.get(section)?.get(name)?.as_str();
-        let entry = |name: &str| {
-            let (plain, encoded) =
-                if kind == Kind::Secret { ("stringData", "data") } else { ("data", "binaryData") };
-            text(plain, name)
-                .map(str::to_owned)
-                .or_else(|| String::from_utf8(base64(text(encoded, name)?)?).ok())
+        let section = |name: &str| {
+            let entries = fields.get(name).and_then(Value::as_object).into_iter().flatten();
+            entries.filter_map(|(name, value)| Some((name.as_str(), value.as_str()?)))
         };
-        Self {
-            chain: entry("tls.crt"),
-            key: entry("tls.key").map(SecretString::from),
-            authorities: entry("ca.crt").or_else(|| text("spec", "trustBundle").map(str::to_owned)),
-        }
+        let (plain, encoded) =
+            if kind == Kind::Secret { ("stringData", "data") } else { ("data", "binaryData") };
+        let decoded =
+            section(encoded).filter_map(|(name, text)| Some((name, String::from_utf8(base64(text)?).ok()?)));
+        let bundle =
+            section("spec").filter(|(name, _)| *name == "trustBundle").map(|(_, text)| ("ca.crt", text));
+        let all = decoded.chain(section(plain).chain(bundle).map(|(name, text)| (name, text.to_owned())));
+        Self(all.map(|(name, text)| (name.to_owned(), text.into())).collect())
+    }
+
+    pub fn get(&self, name: &str) -> Option<&str> {
+        self.0.get(name).map(ExposeSecret::expose_secret)
+    }
+
+    pub fn entries(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.0.iter().map(|(name, text)| (name.as_str(), text.expose_secret()))
     }
 }
 
-impl PartialEq for Pems {
+impl PartialEq for Data {
     fn eq(&self, other: &Self) -> bool {
-        self.chain == other.chain
-            && self.authorities == other.authorities
-            && self.key.as_ref().map(ExposeSecret::expose_secret)
-                == other.key.as_ref().map(ExposeSecret::expose_secret)
+        self.entries().eq(other.entries())
     }
 }
 

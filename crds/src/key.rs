@@ -21,6 +21,10 @@ pub enum Kind {
     HealthCheckPolicy,
     BackendPolicy,
     XBackendTrafficPolicy,
+    GatewayPolicy,
+    RoutePolicy,
+    AccessPolicy,
+    ExtensionPolicy,
     GatewayParameters,
     Namespace,
     Service,
@@ -33,7 +37,7 @@ pub enum Kind {
 }
 
 impl Kind {
-    pub const ALL: [Self; 22] = [
+    pub const ALL: [Self; 26] = [
         Self::GatewayClass,
         Self::Gateway,
         Self::ListenerSet,
@@ -47,6 +51,10 @@ impl Kind {
         Self::HealthCheckPolicy,
         Self::BackendPolicy,
         Self::XBackendTrafficPolicy,
+        Self::GatewayPolicy,
+        Self::RoutePolicy,
+        Self::AccessPolicy,
+        Self::ExtensionPolicy,
         Self::GatewayParameters,
         Self::Namespace,
         Self::Service,
@@ -76,6 +84,10 @@ impl Kind {
             Self::XBackendTrafficPolicy => {
                 (EXPERIMENTAL_GROUP, "XBackendTrafficPolicy", "xbackendtrafficpolicies")
             }
+            Self::GatewayPolicy => (GROUP, "GatewayPolicy", "gatewaypolicies"),
+            Self::RoutePolicy => (GROUP, "RoutePolicy", "routepolicies"),
+            Self::AccessPolicy => (GROUP, "AccessPolicy", "accesspolicies"),
+            Self::ExtensionPolicy => (GROUP, "ExtensionPolicy", "extensionpolicies"),
             Self::GatewayParameters => (GROUP, "GatewayParameters", "gatewayparameters"),
             Self::Namespace => ("", "Namespace", "namespaces"),
             Self::Service => ("", "Service", "services"),
@@ -119,7 +131,17 @@ impl Kind {
                 | Self::HealthCheckPolicy
                 | Self::BackendPolicy
                 | Self::XBackendTrafficPolicy
-        )
+        ) || self.is_inherited()
+    }
+
+    /// Whether it is a policy that reaches whatever lies below its target.
+    pub fn is_inherited(self) -> bool {
+        matches!(self, Self::GatewayPolicy | Self::RoutePolicy | Self::AccessPolicy | Self::ExtensionPolicy)
+    }
+
+    /// Whether it has listeners.
+    pub fn is_parent(self) -> bool {
+        matches!(self, Self::Gateway | Self::ListenerSet)
     }
 
     pub fn is_backend(self) -> bool {

@@ -6,8 +6,11 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use crate::core::{EndpointSlice, Labels, Pems, Service};
-use crate::policy::{BackendPolicySpec, GatewayParametersSpec, HealthCheckPolicySpec};
+use crate::core::{Data, EndpointSlice, Labels, Service};
+use crate::policy::{
+    AccessPolicySpec, BackendPolicySpec, ExtensionPolicySpec, GatewayParametersSpec, GatewayPolicySpec,
+    HealthCheckPolicySpec, RoutePolicySpec,
+};
 use crate::spec::{
     BackendTlsPolicySpec, GatewaySpec, ListenerSetSpec, Route, RouteSpec, Rules, XBackendSpec,
     XBackendTrafficPolicySpec,
@@ -19,7 +22,7 @@ pub struct Object {
     pub key: Key,
     pub meta: Meta,
     pub body: Body,
-    /// The fields of the spec that this version does not implement, such as `listeners[0].filters`.
+    /// The fields of the spec that this version does not implement, such as `rules[0].novelty`.
     /// Whoever translates the object must refuse the part that holds each.
     pub unsupported: Vec<String>,
     /// Why the spec did not decode. The body then holds only what says whose the object is.
@@ -45,6 +48,10 @@ pub enum Body {
     HealthCheckPolicy(Box<HealthCheckPolicySpec>),
     BackendPolicy(Box<BackendPolicySpec>),
     XBackendTrafficPolicy(Box<XBackendTrafficPolicySpec>),
+    GatewayPolicy(Box<GatewayPolicySpec>),
+    RoutePolicy(Box<RoutePolicySpec>),
+    AccessPolicy(Box<AccessPolicySpec>),
+    ExtensionPolicy(Box<ExtensionPolicySpec>),
     GatewayParameters(Box<GatewayParametersSpec>),
     Namespace(Labels),
     /// A Service or a ServiceImport.
@@ -52,7 +59,7 @@ pub enum Body {
     XBackend(Box<XBackendSpec>),
     EndpointSlice(Box<EndpointSlice>),
     /// A Secret, a ConfigMap or a ClusterTrustBundle.
-    Pems(Box<Pems>),
+    Data(Box<Data>),
     /// It exists, and its content has not been fetched.
     Unfetched,
     /// Nothing of it could be read.
@@ -116,6 +123,10 @@ impl Decoder<'_> {
             Kind::HealthCheckPolicy => Body::HealthCheckPolicy(self.spec(&["targetRefs"])?),
             Kind::BackendPolicy => Body::BackendPolicy(self.spec(&["targetRefs"])?),
             Kind::XBackendTrafficPolicy => Body::XBackendTrafficPolicy(self.spec(&["targetRefs"])?),
+            Kind::GatewayPolicy => Body::GatewayPolicy(self.spec(&["targetRefs"])?),
+            Kind::RoutePolicy => Body::RoutePolicy(self.spec(&["targetRefs"])?),
+            Kind::AccessPolicy => Body::AccessPolicy(self.spec(&["targetRefs"])?),
+            Kind::ExtensionPolicy => Body::ExtensionPolicy(self.spec(&["targetRefs"])?),
             Kind::XBackend => Body::XBackend(self.spec(&[])?),
             Kind::GatewayParameters => Body::GatewayParameters(self.spec(&[])?),
             Kind::Namespace => Body::Namespace(metadata.labels.clone().unwrap_or_default()),
@@ -124,7 +135,7 @@ impl Decoder<'_> {
             }
             Kind::EndpointSlice => Body::EndpointSlice(Box::new(EndpointSlice::decode(metadata, fields)?)),
             Kind::Secret | Kind::ConfigMap | Kind::ClusterTrustBundle => {
-                Body::Pems(Box::new(Pems::decode(kind, fields)))
+                Body::Data(Box::new(Data::decode(kind, fields)))
             }
         })
     }

@@ -2,23 +2,43 @@
 //!
 //! No field has a default in its schema: defaults apply after merging.
 
+mod access;
 mod backend;
+mod extension;
+mod gateway;
 mod health_check;
 mod parameters;
+mod reference;
+mod route;
 
+pub use access::*;
 pub use backend::*;
+pub use extension::*;
+pub use gateway::*;
 pub use health_check::*;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kube::CustomResourceExt;
 pub use parameters::*;
+pub use reference::*;
+pub use route::*;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 const DURATION: &str = "^([0-9]{1,5}(h|m|s|ms)){1,4}$";
+/// The names of headers and cookies.
+const TOKEN: &str = r"^[A-Za-z0-9!#$%&'*+\-.^_\x60|~]+$";
 
-pub fn definitions() -> [CustomResourceDefinition; 3] {
-    [BackendPolicy::crd(), GatewayParameters::crd(), HealthCheckPolicy::crd()]
+pub fn definitions() -> [CustomResourceDefinition; 7] {
+    [
+        AccessPolicy::crd(),
+        BackendPolicy::crd(),
+        ExtensionPolicy::crd(),
+        GatewayParameters::crd(),
+        GatewayPolicy::crd(),
+        HealthCheckPolicy::crd(),
+        RoutePolicy::crd(),
+    ]
 }
 
 /// The policy's state, for each Gateway whose traffic it affects.
@@ -36,7 +56,8 @@ pub struct PolicyAncestor {
     pub ancestor_ref: AncestorRef,
     /// The controller that wrote this entry.
     pub controller_name: String,
-    /// Accepted, with the reason Accepted, Conflicted, Invalid or TargetNotFound, and perhaps ResolvedRefs.
+    /// Accepted, with the reason Accepted, Conflicted, Invalid or TargetNotFound, and perhaps
+    /// ResolvedRefs and propylon.dev/Overridden.
     pub conditions: Vec<Condition>,
 }
 

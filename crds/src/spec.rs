@@ -4,7 +4,7 @@
 //! and has a copy of each shared type for every place that uses it, so the rest are written here, once.
 //! Enums are text, so that a value from a newer release spoils one rule and not its object. A field
 //! that is absent here is reported in [`Object::unsupported`](crate::Object::unsupported), and a test
-//! holds that list against the pinned CRDs.
+//! holds that none of the pinned CRDs' fields is.
 
 mod backend;
 mod backend_tls;

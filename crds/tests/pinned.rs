@@ -23,29 +23,20 @@ fn fullest(schema: &Schema) -> Value {
     match schema.r#type.as_deref() {
         Some("object") => schema.properties.iter().map(|(name, field)| (name, fullest(field))).collect(),
         Some("array") => schema.items.iter().map(|item| fullest(item)).collect(),
-        Some("integer") => schema.max.unwrap_or(f64::from(i32::MAX)).to_string().parse().unwrap_or_default(),
+        Some("integer" | "number") => {
+            schema.max.unwrap_or(f64::from(i32::MAX)).to_string().parse().unwrap_or_default()
+        }
         Some("boolean") => json!(true),
         _ => json!("text"),
     }
 }
 
 #[test]
-fn every_field_is_either_read_or_known_to_be_unsupported() {
-    let mut unsupported = BTreeSet::new();
+fn every_field_is_read() {
     for (kind, schema) in schemas().filter(|(kind, _)| kind.is_gateway_api() || kind.group() == GROUP) {
         let object = Object::decode(kind, &ObjectMeta::default(), &fullest(schema));
-        assert_eq!(object.undecodable, None, "{kind}");
-        unsupported.extend(object.unsupported.iter().map(|field| format!("{kind} {field}")));
+        assert_eq!((object.undecodable, object.unsupported), (None, vec![]), "{kind}");
     }
-    assert_eq!(
-        Vec::from_iter(unsupported),
-        [
-            "Gateway listeners[0].filters",
-            "HTTPRoute rules[0].backendRefs[0].filters[0].externalAuth",
-            "HTTPRoute rules[0].filters[0].externalAuth",
-            "ListenerSet listeners[0].filters",
-        ]
-    );
 }
 
 #[test]

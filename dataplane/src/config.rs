@@ -1,62 +1,22 @@
 //! Turns updates into snapshots, rebuilding only what each one touches.
 
 mod rule;
+mod snapshot;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
 
-use propylon_ir::{self as ir, Id, Kind, Name, Protocol, Reference, Resource, Update};
+use propylon_ir::{self as ir, Id, Kind, Name, Resource, Update};
 use serde_json::Value;
 
 pub(crate) use self::rule::{Route, Rule};
+pub(crate) use self::snapshot::{Listener, Snapshot};
 use crate::gateway::Gateway;
+use crate::http::policy::{Policy, Store};
 use crate::listen::Address;
-use crate::router::{Edits, Hosts, Router};
-use crate::tls::Terminator;
+use crate::router::{Edits, Router};
 use crate::upstream::{Backend, Inputs, Registry};
-
-/// Immutable once published. Backends and their state live outside it, and survive every update.
-#[derive(Clone, Default)]
-pub(crate) struct Snapshot {
-    /// By number, and whether it is UDP.
-    ports: BTreeMap<(u16, bool), Hosts<Arc<Listener>>>,
-    grants: imbl::HashMap<Name, Arc<ir::Grants>>,
-}
-
-#[derive(Clone)]
-pub(crate) struct Listener {
-    pub protocol: Protocol,
-    pub closed: bool,
-    pub tls: Option<Arc<Terminator>>,
-    pub router: Router<Arc<Rule>>,
-}
-
-impl Snapshot {
-    /// The one listener of a port that a host selects.
-    pub fn listener(&self, port: u16, udp: bool, host: &str) -> Option<&Arc<Listener>> {
-        self.ports.get(&(port, udp))?.matching(host).next()
-    }
-
-    /// That of any listener on a TCP port. Those that share one all open alike.
-    pub fn protocol(&self, port: u16) -> Option<Protocol> {
-        Some(self.ports.get(&(port, false))?.values().next()?.protocol)
-    }
-
-    pub fn allows(&self, reference: &Reference) -> bool {
-        self.grants.get(&reference.from).is_some_and(|grants| grants.allow(&reference.to))
-    }
-
-    fn set_listener(&mut self, spec: &ir::Listener, listener: Option<Listener>) -> Option<Arc<Listener>> {
-        let port = (spec.port, spec.protocol == Protocol::Udp);
-        let hosts = self.ports.entry(port).or_default();
-        let old = hosts.set(spec.hostname.as_deref(), listener.map(Arc::new));
-        if hosts.is_empty() {
-            self.ports.remove(&port);
-        }
-        old
-    }
-}
 
 /// One Gateway's config, as it was told and as it is served.
 pub(crate) struct Builder {
@@ -68,6 +28,8 @@ pub(crate) struct Builder {
     location: Arc<ir::Location>,
     backends: HashMap<Name, Arc<Backend>>,
     routes: HashMap<Name, Arc<Route>>,
+    /// How many of them have a guarded rule.
+    guarded: usize,
     /// By the name of their listener, which may not have arrived.
     routers: HashMap<Name, Router<Arc<Rule>>>,
     next: Snapshot,
@@ -91,6 +53,7 @@ impl Builder {
             location: Arc::default(),
             backends: HashMap::new(),
             routes: HashMap::new(),
+            guarded: 0,
             routers: HashMap::new(),
             next: Snapshot::default(),
         }
@@ -136,6 +99,7 @@ impl Builder {
         let changes = self.record(update);
         let mut refused = Vec::new();
         self.apply_backends(&changes, moved);
+        self.apply_policies(&changes, &mut refused);
         let rerouted = self.apply_routes(&changes, &mut refused);
         self.apply_listeners(&changes, &rerouted, &mut refused);
         for Change { id, new, .. } in changes.iter().filter(|change| change.id.kind == Kind::Grants) {
@@ -215,10 +179,34 @@ impl Builder {
         }
     }
 
+    fn apply_policies(&mut self, changes: &[Change], refused: &mut Vec<String>) {
+        let store = self.settings.as_ref().and_then(|settings| settings.store.as_deref());
+        if self.gateway.store.load().as_ref().map(|store| &store.spec) != store {
+            self.gateway.store.store(store.map(|spec| Arc::new(Store::connect(spec, &self.registry))));
+        }
+        for Change { id, new, .. } in changes.iter().filter(|change| change.id.kind == Kind::Policy) {
+            let old = self.next.policies.remove(&id.name);
+            let Some(Resource::Policy(spec)) = new else { continue };
+            match Policy::new(&id.name, spec, old.as_deref(), &self.backends, &self.registry) {
+                Ok(policy) => {
+                    self.next.policies.extend(policy.map(|policy| (id.name.clone(), Arc::new(policy))))
+                }
+                Err(_) => refused.push(format!("{id}: it has an invalid value, or lacks its service")),
+            }
+        }
+    }
+
     /// Returns the names of the listeners whose routers changed.
     fn apply_routes(&mut self, changes: &[Change], refused: &mut Vec<String>) -> Vec<Name> {
         let mut edits: HashMap<Name, Edits<Arc<Rule>>> = HashMap::new();
         for Change { id, old, new } in changes.iter().filter(|change| change.id.kind == Kind::Route) {
+            let guarded = |route: &Option<Resource>| {
+                usize::from(
+                    matches!(route, Some(Resource::Route(route)) if route.rules.iter().any(rule::is_guarded)),
+                )
+            };
+            self.guarded = self.guarded + guarded(new) - guarded(old);
+            self.next.has_guarded_rules = self.guarded > 0;
             if let Some(Resource::Route(old)) = old {
                 old.listeners.iter().for_each(|listener| {
                     edits.entry(listener.clone()).or_default().remove(&old.hostnames, &id.name)
@@ -255,16 +243,9 @@ impl Builder {
         let router = |name: &Name| self.routers.get(name).cloned().unwrap_or_default();
         for Change { id, new, .. } in changes {
             let Some(Resource::Listener(spec)) = new else { continue };
-            let terminates =
-                matches!(spec.protocol, Protocol::Https | Protocol::TlsTerminate) && !spec.closed;
-            let tls = terminates.then(|| Terminator::new(spec).map(Arc::new)).transpose();
-            let tls = tls.inspect_err(|cause| refused.push(format!("{id}: {cause}")));
-            let listener = Listener {
-                protocol: spec.protocol,
-                closed: spec.closed || tls.is_err(),
-                tls: tls.ok().flatten(),
-                router: router(&id.name),
-            };
+            let listener = Listener::new(spec, router(&id.name), &self.backends, |cause| {
+                refused.push(format!("{id}: {cause}"))
+            });
             self.next.set_listener(spec, Some(listener));
         }
         for name in rerouted {

@@ -5,17 +5,19 @@ use std::sync::{Arc, OnceLock};
 
 use bytes::BytesMut;
 use http::HeaderValue;
-use propylon_ir::Protocol;
+use propylon_ir::{Frontend, Protocol};
 use tokio::io::AsyncReadExt;
 use tokio::net::TcpStream;
 use tokio::time::sleep;
 
 use crate::config::Listener;
+use crate::http::Failure;
+use crate::limits::Bounds;
 use crate::listen::Port;
 use crate::tls::{self, Peer};
 use crate::upstream::{Ends, SharedPools};
 use crate::wire::Wire;
-use crate::{http as proxy, limits, router, stream};
+use crate::{http as proxy, limits, proxy_header, router, stream};
 
 pub(crate) struct Connection {
     pub port: Arc<Port>,
@@ -23,6 +25,7 @@ pub(crate) struct Connection {
     /// The client's address and our port, ready for the forwarding headers.
     pub client_text: HeaderValue,
     pub port_text: HeaderValue,
+    pub bounds: Bounds,
     pub tls: Option<Peer>,
     /// The connections to backends whose PROXY header names this client.
     pub pools: OnceLock<Arc<SharedPools>>,
@@ -38,18 +41,22 @@ enum Opened {
 pub(crate) async fn serve(socket: std::net::TcpStream, client: SocketAddr, port: Arc<Port>) {
     let (Ok(local), Ok(socket)) = (socket.local_addr(), TcpStream::from_std(socket)) else { return };
     let ends = Ends::new(client, local);
+    let frontend = port.gateway.snapshot.load().frontend(port.number);
+    let Some(_seat) = port.seat(frontend.connections) else {
+        return port.gateway.metrics.failure(Failure::TooManyConnections.reason());
+    };
     let _open = port.gateway.metrics.connection();
-    let Ok(client_text) = HeaderValue::try_from(ends.client.ip().to_string()) else { return };
     let mut connection = Connection {
         ends,
-        client_text,
+        client_text: HeaderValue::from_static(""),
+        bounds: Bounds::new(&frontend),
         port_text: port.number.into(),
         port,
         tls: None,
         pools: OnceLock::new(),
     };
     // Each phase is boxed, so that an idle connection holds the state of one alone.
-    match Box::pin(open_in_time(socket, &mut connection)).await {
+    match Box::pin(open_in_time(socket, &mut connection, frontend)).await {
         Some(Opened::Http1(wire)) => Box::pin(proxy::h1::serve(wire, &connection)).await,
         Some(Opened::Http2(wire)) => Box::pin(proxy::h2::serve(wire, &connection)).await,
         Some(Opened::Stream(wire, listener, name)) => {
@@ -59,35 +66,38 @@ pub(crate) async fn serve(socket: std::net::TcpStream, client: SocketAddr, port:
     }
 }
 
-async fn open_in_time(socket: TcpStream, connection: &mut Connection) -> Option<Opened> {
-    let port = connection.port.clone();
-    let patience = async {
+async fn open_in_time(
+    socket: TcpStream,
+    connection: &mut Connection,
+    frontend: Arc<Frontend>,
+) -> Option<Opened> {
+    let (port, timeout) = (connection.port.clone(), connection.bounds.head_timeout);
+    let patience = tokio::time::timeout(timeout, async {
         sleep(limits::GIVE_WAY_AFTER).await;
-        _ = tokio::time::timeout(
-            limits::HEAD_TIMEOUT.saturating_sub(limits::GIVE_WAY_AFTER),
-            port.workers.crowded.notified(),
-        )
-        .await;
-    };
+        port.workers.crowded.notified().await;
+    });
     tokio::select! {
         biased;
-        opened = open(socket, connection) => opened,
-        () = patience => None,
+        opened = open(socket, connection, &frontend) => opened,
+        _ = patience => None,
     }
 }
 
-async fn open(mut socket: TcpStream, connection: &mut Connection) -> Option<Opened> {
+async fn open(mut socket: TcpStream, connection: &mut Connection, frontend: &Frontend) -> Option<Opened> {
     let (gateway, port) = (&connection.port.gateway, connection.port.number);
+    let Some((ends, mut first)) = proxy_header::read(&mut socket, connection.ends, frontend).await else {
+        gateway.metrics.failure(Failure::BadProxyHeader.reason());
+        return None;
+    };
+    (connection.ends, connection.client_text) = (ends, ends.client.ip().to_string().try_into().ok()?);
     let listener = |name: &str| gateway.snapshot.load().listener(port, false, name).cloned();
     let protocol = gateway.snapshot.load().protocol(port)?;
     match protocol {
-        Protocol::Tcp => {
-            Some(Opened::Stream(Wire::new(socket, BytesMut::new()), listener("")?, String::new()))
-        }
+        Protocol::Tcp => Some(Opened::Stream(Wire::new(socket, first), listener("")?, String::new())),
         Protocol::Http => {
             // No HTTP/1 request starts like this, so a short one never waits for the rest of the preface.
             const PREFACE: &[u8] = b"PRI * HTTP/2";
-            let mut first = BytesMut::with_capacity(4096);
+            first.reserve(4096);
             while PREFACE.starts_with(&first) {
                 socket.read_buf(&mut first).await.ok().filter(|read| *read > 0)?;
             }
@@ -95,7 +105,7 @@ async fn open(mut socket: TcpStream, connection: &mut Connection) -> Option<Open
             Some(version(Wire::new(socket, first)))
         }
         _ => {
-            let (hello, bytes) = tls::read_hello(&mut socket).await?;
+            let (hello, bytes) = tls::read_hello(&mut socket, first).await?;
             let name = router::host(hello.client_hello().server_name().unwrap_or_default()).into_owned();
             // Whatever is refused from here on ends in a close, and not in an alert.
             let listener = listener(&name).filter(|listener| !listener.closed)?;

@@ -1,11 +1,12 @@
 //! What the workers see of one Gateway.
 
-use arc_swap::ArcSwap;
+use arc_swap::{ArcSwap, ArcSwapOption};
 use propylon_ir::{Name, Reference};
 use tokio::sync::watch;
 use tokio::time::timeout;
 
 use crate::config::Snapshot;
+use crate::http::policy::Store;
 use crate::limits;
 use crate::telemetry::Metrics;
 
@@ -15,6 +16,7 @@ pub(crate) struct Gateway {
     /// Told of each snapshot that changes a listener or a grant.
     pub permissions: watch::Sender<()>,
     pub metrics: Metrics,
+    pub store: ArcSwapOption<Store>,
 }
 
 /// What an open stream needs in order to go on. It outlives every other change.
@@ -32,6 +34,7 @@ impl Gateway {
         Self {
             metrics: Metrics::new(&name),
             name,
+            store: ArcSwapOption::empty(),
             snapshot: ArcSwap::default(),
             permissions: watch::Sender::new(()),
         }

@@ -1,22 +1,29 @@
 //! HTTP: one pipeline for every version.
 //!
-//! [`h1`] and [`h2`] turn a connection into [`Client`]s. [`exchange`] makes each request safe, routes it
-//! and runs its filters, and [`forward`] gets it an answer. Message framing is Pingora's.
+//! [`h1`] and [`h2`] turn a connection into [`Client`]s. [`exchange`] makes each request safe and routes it,
+//! [`routed`] runs its filters, and [`forward`] gets it an answer. One that a [`policy`] has a say in goes
+//! through [`guard`]. Message framing is Pingora's.
 
 mod answer;
 mod chunks;
 mod cors;
+mod errand;
 mod exchange;
 mod failure;
 mod filter;
 mod forward;
 mod forwarding;
+mod guard;
 pub(crate) mod h1;
 pub(crate) mod h2;
 mod headers;
 mod mirror;
+pub(crate) mod policy;
+mod reply;
 mod retry;
+mod routed;
 mod session;
+mod staged;
 mod upload;
 mod watchdog;
 

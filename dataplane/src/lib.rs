@@ -22,6 +22,7 @@ mod http;
 pub mod limits;
 mod listen;
 mod proxy;
+mod proxy_header;
 pub mod router;
 mod share;
 mod stream;

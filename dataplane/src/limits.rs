@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use propylon_ir::Frontend;
+
 /// For a TLS handshake, and for a request's head from its first byte.
 pub const HEAD_TIMEOUT: Duration = Duration::from_secs(10);
 /// For a client's connection between requests.
@@ -40,6 +42,7 @@ pub const REPLAY_SIZE: usize = 64 * 1024;
 /// A backend's default retries in a second: this many, plus a share of its requests.
 pub const RETRY_FLOOR: u32 = 100;
 pub const RETRY_PERCENT: u32 = 20;
+pub const POLICY_RETRY_FLOOR: u32 = 10;
 
 /// A longer load report is ignored, and so is one that is older.
 pub const REPORT_SIZE: usize = 8 * 1024;
@@ -52,3 +55,42 @@ pub const MIRROR_TIMEOUT: Duration = Duration::from_secs(30);
 /// For each UDP port. The least recently used session makes room for a new one.
 pub const UDP_SESSIONS: usize = 16_384;
 pub const UDP_IDLE_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// For a body that an authorisation service is to see.
+pub const PEEK_TIMEOUT: Duration = Duration::from_mins(1);
+/// What a service that a policy calls may send us at once.
+pub const ERRAND_SIZE: usize = 4 * 1024 * 1024;
+/// For an identity provider's answer.
+pub const PROVIDER_TIMEOUT: Duration = Duration::from_secs(5);
+/// A provider's keys and settings are fetched again once they are this old, and never twice in the pause.
+pub const PROVIDER_REFRESH: Duration = Duration::from_mins(5);
+pub const PROVIDER_PAUSE: Duration = Duration::from_secs(1);
+/// The buckets of one rate limit. The least recently used makes room, and starts full if it returns.
+pub const RATE_KEYS: usize = 65_536;
+/// The tokens, passwords or admissions that one policy remembers.
+pub const REMEMBERED: usize = 4096;
+/// For each policy: the passwords that are hashed at once, and those that may wait for it.
+pub const HASHING: usize = 2;
+pub const HASHING_QUEUE: usize = 256;
+/// After this, the rate limit store counts as down.
+pub const STORE_TIMEOUT: Duration = Duration::from_millis(500);
+pub(crate) const FOREVER: Duration = Duration::from_hours(365 * 24);
+
+/// Those of a client's connection that a GatewayPolicy can change.
+pub(crate) struct Bounds {
+    pub head_timeout: Duration,
+    pub idle_timeout: Duration,
+    pub head_size: usize,
+    pub http2_streams: u32,
+}
+
+impl Bounds {
+    pub fn new(frontend: &Frontend) -> Self {
+        Self {
+            head_timeout: frontend.head_timeout_ms.map_or(HEAD_TIMEOUT, Duration::from_millis),
+            idle_timeout: frontend.idle_timeout_ms.map_or(KEEPALIVE_TIMEOUT, Duration::from_millis),
+            head_size: frontend.head_size.unwrap_or(HEAD_SIZE),
+            http2_streams: frontend.http2_streams.unwrap_or(HTTP2_STREAMS),
+        }
+    }
+}

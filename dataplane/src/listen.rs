@@ -32,9 +32,16 @@ pub(crate) struct Port {
     /// For each request to read, since the token takes a lock.
     closing: AtomicBool,
     closed: CancellationToken,
+    /// Each open connection holds a clone.
+    seats: Arc<()>,
 }
 
 impl Port {
+    /// Counts a connection for as long as the result lives, unless there are `most` already.
+    pub fn seat(&self, most: Option<usize>) -> Option<Arc<()>> {
+        Some(self.seats.clone()).filter(|seat| most.is_none_or(|most| Arc::strong_count(seat) - 1 <= most))
+    }
+
     /// Whether connections should end as soon as they can do so cleanly.
     pub fn is_closing(&self) -> bool {
         self.closing.load(Ordering::Relaxed)
@@ -67,6 +74,7 @@ pub(crate) fn listen(address: Address, gateway: &Arc<Gateway>, workers: &Arc<Wor
         workers: workers.clone(),
         closing: AtomicBool::new(false),
         closed: CancellationToken::new(),
+        seats: Arc::default(),
     });
     let (running, ended) = mpsc::channel();
     let bound = Bound { port: port.clone(), ended };

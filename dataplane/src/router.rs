@@ -14,7 +14,7 @@ use std::sync::Arc;
 use entry::PathMatch;
 pub use entry::{Entry, Origin, Request};
 pub use hosts::Hosts;
-pub use normalize::{host, path};
+pub use normalize::{forwarded_path, host, is_ambiguous, is_within, path, readings, rewritten};
 use propylon_ir::Name;
 
 /// Up to this many entries, a scan beats an index.

@@ -59,6 +59,7 @@ pub(crate) struct Metrics {
     pub version: IntGauge,
     duration: Histogram,
     failures: IntCounterVec,
+    answers: IntCounterVec,
     connections: IntGauge,
     accepted: IntCounter,
 }
@@ -81,7 +82,9 @@ impl Metrics {
         let buckets =
             vec![0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0];
         let failures =
-            opts("propylon_failures_total", "Requests and streams that the proxy answered or ended itself.");
+            opts("propylon_failures_total", "Requests and streams that the proxy refused or ended itself.");
+        let answers =
+            opts("propylon_answers_total", "Requests that the proxy answered itself, as the config asks.");
         Self {
             unrouted: Responses::default(),
             retries: IntCounter::with_opts(opts("propylon_http_retries_total", "Attempts after the first."))
@@ -93,6 +96,7 @@ impl Metrics {
             .expect(VALID),
             duration: Histogram::with_opts(HistogramOpts::from(duration).buckets(buckets)).expect(VALID),
             failures: IntCounterVec::new(failures, &["reason"]).expect(VALID),
+            answers: IntCounterVec::new(answers, &["reason"]).expect(VALID),
             connections: IntGauge::with_opts(opts("propylon_connections", "Clients' open TCP connections."))
                 .expect(VALID),
             accepted: IntCounter::with_opts(opts(
@@ -117,9 +121,20 @@ impl Metrics {
         self.failures.with_label_values(&[reason]).inc();
     }
 
+    pub fn answer(&self, reason: &str) {
+        self.answers.with_label_values(&[reason]).inc();
+    }
+
     fn collect(&self) -> impl Iterator<Item = MetricFamily> {
-        let all: [&dyn Collector; 6] =
-            [&self.retries, &self.version, &self.duration, &self.failures, &self.connections, &self.accepted];
+        let all: [&dyn Collector; 7] = [
+            &self.retries,
+            &self.version,
+            &self.duration,
+            &self.failures,
+            &self.answers,
+            &self.connections,
+            &self.accepted,
+        ];
         all.into_iter().flat_map(Collector::collect)
     }
 }
@@ -158,6 +173,11 @@ impl Collector for Exporter {
         let loads =
             Opts::new("propylon_backend_reported_load", "The mean of what a backend's endpoints report.");
         let loads = GaugeVec::new(loads, &["gateway", "backend", "metric"]).expect(VALID);
+        let stores = Opts::new(
+            "propylon_rate_limit_store_up",
+            "Whether global rate limits are counted in their store.",
+        );
+        let stores = IntGaugeVec::new(stores, &["gateway"]).expect(VALID);
         // Updates wait only while the lists are copied.
         let lists = |Served { config, .. }: &Served| {
             let (routes, backends): (Vec<_>, Vec<_>) =
@@ -167,6 +187,9 @@ impl Collector for Exporter {
         let gateways: Vec<_> = proxy.state.lock().gateways.values().map(lists).collect();
         let mut families = Vec::new();
         for (gateway, routes, backends) in gateways {
+            if let Some(store) = &*gateway.store.load() {
+                stores.with_label_values(&[&*gateway.name]).set(store.is_up().into());
+            }
             let (metrics, gateway) = (&gateway.metrics, &*gateway.name);
             families.extend(metrics.collect());
             metrics.unrouted.export(&requests, gateway, "");
@@ -181,7 +204,8 @@ impl Collector for Exporter {
                 }
             }
         }
-        families.extend(requests.collect().into_iter().chain(endpoints.collect()).chain(loads.collect()));
+        let own: [&dyn Collector; 4] = [&requests, &endpoints, &loads, &stores];
+        families.extend(own.into_iter().flat_map(Collector::collect));
         families
     }
 }

@@ -32,6 +32,7 @@ pub(crate) use dial::{Ends, preamble};
 pub(crate) use endpoint::Endpoint;
 pub(crate) use members::{Members, Wish};
 pub(crate) use pool::{SharedPools, sweep_pools};
+pub(crate) use rate::uptime;
 pub(crate) use registry::Registry;
 pub(crate) use ring::bytes as address_bytes;
 pub(crate) use search::{Search, Seat};

@@ -13,11 +13,12 @@ mod traffic;
 
 pub type Target = fn(&[u8]);
 
-pub const TARGETS: [(&str, Target); 7] = [
+pub const TARGETS: [(&str, Target); 8] = [
     ("path", normalize::path),
     ("host", normalize::host),
     ("manifest", config::manifest),
     ("update", config::update),
+    ("relayed", traffic::relayed),
     ("report", report::report),
     ("request", traffic::request),
     ("hello", traffic::hello),

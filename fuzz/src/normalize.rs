@@ -2,6 +2,7 @@
 
 use percent_encoding::percent_decode_str;
 use propylon_dataplane::router;
+use propylon_ir::Frontend;
 
 /// The segments that a backend would find, by the slowest reading of RFC 3986.
 pub fn segments(path: &str) -> Vec<Vec<u8>> {
@@ -28,6 +29,22 @@ pub fn path(input: &[u8]) {
     // Nothing is left for a backend to resolve.
     let inner = normal.strip_suffix('/').unwrap_or(&normal);
     assert_eq!(inner.matches('/').count(), segments(&raw).len(), "{raw:?}");
+
+    let keeping = Frontend { merge_slashes: Some(false), ..Frontend::default() };
+    let kept = router::forwarded_path(&raw, Some(&keeping)).unwrap();
+    assert!(
+        kept.starts_with('/') && !kept.split('/').any(|segment| matches!(segment, "." | "..")),
+        "{raw:?}"
+    );
+    assert!(raw.contains("//") || kept == normal, "{raw:?}");
+
+    // What is excepted stays so for a backend that decodes everything before it resolves anything.
+    let inside = format!("/public{raw}");
+    if router::is_within(&inside, &["/public".into()]) {
+        let sent = router::path(&inside).unwrap();
+        let decoded = percent_decode_str(&sent).decode_utf8_lossy().replace('\\', "/").replace('%', "%25");
+        assert_eq!(segments(&decoded).first().map(Vec::as_slice), Some(&b"public"[..]), "{raw:?}");
+    }
 }
 
 pub fn host(input: &[u8]) {

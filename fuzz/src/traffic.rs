@@ -28,6 +28,7 @@ static RIG: LazyLock<Rig> = LazyLock::new(Rig::start);
 struct Rig {
     plain: SocketAddr,
     tls: SocketAddr,
+    guarded: SocketAddr,
     _running: (Proxy, Runtime),
 }
 
@@ -38,12 +39,14 @@ impl Rig {
             PANICKED.store(true, Ordering::SeqCst);
             report(panic);
         }));
-        let [backend, plain, tls] = [(); 3].map(|()| TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap());
-        let [plain, tls] = [plain, tls].map(|free| free.local_addr().unwrap());
+        let [backend, plain, tls, guarded] =
+            [(); 4].map(|()| TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap());
+        let [plain, tls, guarded] = [plain, tls, guarded].map(|free| free.local_addr().unwrap());
         let identity = rcgen::generate_simple_self_signed(["example.com".into()]).unwrap();
         let manifest = include_str!("traffic.yaml")
             .replace("PLAIN_PORT", &plain.port().to_string())
             .replace("TLS_PORT", &tls.port().to_string())
+            .replace("GUARDED_PORT", &guarded.port().to_string())
             .replace("BACKEND_PORT", &backend.local_addr().unwrap().port().to_string())
             .replace("CHAIN_PEM", &format!("{:?}", identity.cert.pem()))
             .replace("KEY_PEM", &format!("{:?}", identity.signing_key.serialize_pem()));
@@ -55,7 +58,9 @@ impl Rig {
         assert!(report.faults.is_empty() && report.refused.is_empty(), "{report:?}");
         let answer = send(plain, b"GET / HTTP/1.1\r\nHost: a\r\n\r\n", HUNG);
         assert!(answer.starts_with(b"HTTP/1.1 200 "), "{}", answer.escape_ascii());
-        Self { plain, tls, _running: (proxy, runtime) }
+        let answer = send(guarded, b"GET / HTTP/1.1\r\nHost: a\r\n\r\n", HUNG);
+        assert!(answer.starts_with(b"HTTP/1.1 401 "), "{}", answer.escape_ascii());
+        Self { plain, tls, guarded, _running: (proxy, runtime) }
     }
 }
 
@@ -110,4 +115,13 @@ pub fn request(input: &[u8]) {
 pub fn hello(input: &[u8]) {
     let answer = send(RIG.tls, input, LISTEN);
     assert!(matches!(answer[..], [] | [21 | 22, 3, ..]), "{}", answer.escape_ascii());
+}
+
+/// Perhaps a PROXY header, and requests from a trusted proxy. Nobody has the key to sign a token, so only
+/// an excepted path gets the direct response.
+pub fn relayed(input: &[u8]) {
+    let answer = send(RIG.guarded, input, LISTEN);
+    let input = percent_encoding::percent_decode(input).collect::<Vec<_>>();
+    let names_exception = input.windows(7).any(|window| window == b"/public");
+    assert!(!answer.starts_with(b"HTTP/1.1 200 ") || names_exception, "{}", input.escape_ascii());
 }

@@ -5,6 +5,7 @@ spec:
   gatewayClassName: propylon
   listeners:
   - {name: http, port: PLAIN_PORT, protocol: HTTP}
+  - {name: guarded, port: GUARDED_PORT, protocol: HTTP}
   - {name: https, port: TLS_PORT, protocol: HTTPS, hostname: "*.example.com", tls: {certificateRefs: [{name: cert}]}}
 ---
 apiVersion: v1
@@ -45,3 +46,33 @@ metadata: {name: backend, labels: {kubernetes.io/service-name: backend}}
 addressType: IPv4
 ports: [{port: BACKEND_PORT}]
 endpoints: [{addresses: [127.0.0.1]}]
+---
+apiVersion: propylon.dev/v1alpha1
+kind: GatewayPolicy
+metadata: {name: fuzz}
+spec:
+  targetRefs: [{group: gateway.networking.k8s.io, kind: Gateway, name: fuzz, sectionName: guarded}]
+  clientAddress: {trustedProxies: [127.0.0.0/8, 10.0.0.0/8], proxyProtocol: Optional}
+  paths: {mergeSlashes: false}
+---
+apiVersion: propylon.dev/v1alpha1
+kind: AccessPolicy
+metadata: {name: fuzz}
+spec:
+  targetRefs: [{group: gateway.networking.k8s.io, kind: Gateway, name: fuzz, sectionName: guarded}]
+  exceptPaths: [/public]
+  jwt: {issuer: fuzz, jwks: {configMapRef: {name: keys}}}
+---
+apiVersion: propylon.dev/v1alpha1
+kind: RoutePolicy
+metadata: {name: fuzz}
+spec:
+  targetRefs: [{group: gateway.networking.k8s.io, kind: Gateway, name: fuzz, sectionName: guarded}]
+  rateLimits: [{requests: 1000000, key: {header: x-team}}]
+  compression: [gzip, br]
+  respond: {status: 200}
+---
+apiVersion: v1
+kind: ConfigMap
+metadata: {name: keys}
+data: {jwks: '{"keys": [{"kty": "OKP", "crv": "Ed25519", "x": "k1oPH797UUSpnDfsvDGfZLnRiXGrcflmh6bJH8Irzk4"}]}'}

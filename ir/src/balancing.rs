@@ -1,10 +1,8 @@
 //! What a backend's policies ask of the choice of an endpoint, and of the calls to it.
 
-use std::fmt;
-
 use serde::{Deserialize, Serialize};
 
-use crate::is_default;
+use crate::{Secret, is_default};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
@@ -110,7 +108,7 @@ pub struct Session {
     pub cookie: Option<Cookie>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub lifetime_ms: Option<u64>,
-    pub key: SessionKey,
+    pub key: Secret,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -120,14 +118,4 @@ pub struct Cookie {
     /// It outlasts the browser, for the session's lifetime.
     #[serde(default, skip_serializing_if = "is_default")]
     pub permanent: bool,
-}
-
-/// Any text. It prints as redacted.
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
-pub struct SessionKey(pub String);
-
-impl fmt::Debug for SessionKey {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(crate::REDACTED)
-    }
 }

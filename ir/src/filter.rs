@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Name, is_default};
+use crate::{ExternalAuth, Name, is_default};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -13,6 +13,7 @@ pub enum Filter {
     Rewrite(Rewrite),
     Mirror(Mirror),
     Cors(Box<Cors>),
+    ExternalAuth(Box<ExternalAuth>),
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

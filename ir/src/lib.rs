@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! Gateway   Listener ◀── Route ──▶ Backend ─ Endpoints
-//!                          └─────▶ Grants
+//!              └▶ Policy ◀─┴─────▶ Grants
 //! ```
 //!
 //! A Gateway's config is a set of [`Resource`]s, each as small as the object that a user wrote. The
@@ -10,10 +10,13 @@
 //! proxies follow a new controller, so defaults stay off the wire: a proxy then meets a field that it
 //! does not know only where somebody uses the feature.
 
+mod access;
 mod backend;
 mod balancing;
 mod filter;
+mod frontend;
 mod listener;
+mod policy;
 mod route;
 pub mod tls;
 pub mod wire;
@@ -24,13 +27,32 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+pub use access::*;
 pub use backend::*;
 pub use balancing::*;
 pub use filter::*;
+pub use frontend::*;
 pub use listener::*;
+pub use policy::*;
 pub use route::*;
 
 const REDACTED: &str = "[redacted]";
+
+/// Any text. It prints as redacted.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Secret(pub String);
+
+impl Secret {
+    fn redact(&mut self) {
+        self.0 = REDACTED.into();
+    }
+}
+
+impl fmt::Debug for Secret {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(REDACTED)
+    }
+}
 
 /// The name of a resource, unique within its kind and Gateway.
 pub type Name = Arc<str>;
@@ -43,6 +65,7 @@ pub enum Kind {
     Backend,
     Endpoints,
     Grants,
+    Policy,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -66,6 +89,7 @@ pub enum Resource {
     Backend(Arc<Backend>),
     Endpoints(Arc<Endpoints>),
     Grants(Arc<Grants>),
+    Policy(Arc<Policy>),
 }
 
 impl Resource {
@@ -77,6 +101,7 @@ impl Resource {
             Self::Backend(_) => Kind::Backend,
             Self::Endpoints(_) => Kind::Endpoints,
             Self::Grants(_) => Kind::Grants,
+            Self::Policy(_) => Kind::Policy,
         }
     }
 
@@ -86,6 +111,7 @@ impl Resource {
             Self::Gateway(gateway) => {
                 let mut gateway = Gateway::clone(gateway);
                 gateway.client_certificate.iter_mut().for_each(Certificate::redact);
+                gateway.store.iter_mut().flat_map(|store| &mut store.password).for_each(Secret::redact);
                 Self::Gateway(Arc::new(gateway))
             }
             Self::Listener(listener) => {
@@ -96,9 +122,7 @@ impl Resource {
             Self::Route(route) => {
                 let mut route = Route::clone(route);
                 let backends = route.rules.iter_mut().flat_map(|rule| &mut rule.backends);
-                backends
-                    .flat_map(|each| &mut each.session)
-                    .for_each(|session| session.key.0 = REDACTED.into());
+                backends.flat_map(|each| &mut each.session).for_each(|session| session.key.redact());
                 Self::Route(Arc::new(route))
             }
             Self::Backend(backend) => {
@@ -107,6 +131,13 @@ impl Resource {
                     certificate.redact();
                 }
                 Self::Backend(Arc::new(backend))
+            }
+            Self::Policy(policy) => {
+                let mut policy = Policy::clone(policy);
+                if let Policy::Access(access) = &mut policy {
+                    access.redact();
+                }
+                Self::Policy(Arc::new(policy))
             }
             Self::Endpoints(_) | Self::Grants(_) => self.clone(),
         }

@@ -10,7 +10,7 @@ use rustls::sign::CertifiedKey;
 use secrecy::{ExposeSecret, SecretString};
 use serde::{Deserialize, Serialize, Serializer};
 
-use crate::is_default;
+use crate::{ExternalAuth, Frontend, Name, Store, is_default};
 
 /// Settings of the whole Gateway. A Gateway has a config exactly while it has this resource.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -25,6 +25,8 @@ pub struct Gateway {
     /// The client certificate is configured but unusable, so no TLS backend may be called.
     #[serde(skip_serializing_if = "is_default")]
     pub backend_tls_closed: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    pub store: Option<Box<Store>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -42,6 +44,34 @@ pub struct Listener {
     /// routes of a wider listener.
     #[serde(default, skip_serializing_if = "is_default")]
     pub closed: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub frontend: Option<Box<Frontend>>,
+    /// Its `frontend` decides what happens on its port before a listener is chosen.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub leads: bool,
+    /// They run in order, before the route is chosen.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub filters: Vec<ExternalAuth>,
+    /// From the least specific to the most.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub policies: Vec<Name>,
+}
+
+impl Listener {
+    pub fn new(port: u16, protocol: Protocol, hostname: Option<String>) -> Self {
+        Self {
+            port,
+            protocol,
+            hostname,
+            certificates: Vec::new(),
+            client_validation: None,
+            closed: false,
+            frontend: None,
+            leads: false,
+            filters: Vec::new(),
+            policies: Vec::new(),
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -40,6 +40,9 @@ pub struct Rule {
     pub backend_timeout_ms: Option<u64>,
     #[serde(skip_serializing_if = "is_default")]
     pub retry: Option<Retry>,
+    /// The route's, and then its own. They come after the listener's.
+    #[serde(skip_serializing_if = "is_default")]
+    pub policies: Vec<Name>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -84,16 +87,18 @@ pub enum Text {
 /// The most memory that one compiled regex may take.
 const REGEX_SIZE: usize = 256 * 1024;
 
-/// Compiles a user's regex to match a whole value. The translator validates with the same call.
+/// Compiles a user's regex to match anywhere in a value. The translator validates with the same call.
 ///
 /// Classes such as `\w` are ASCII, as in RE2, which also keeps them small.
+pub fn unanchored(pattern: &str) -> Result<Regex, regex::Error> {
+    RegexBuilder::new(pattern).unicode(false).size_limit(REGEX_SIZE).dfa_size_limit(REGEX_SIZE).build()
+}
+
+/// The same, to match a whole value.
 pub fn regex(pattern: &str) -> Result<Regex, regex::Error> {
-    let build = |pattern: &str| {
-        RegexBuilder::new(pattern).unicode(false).size_limit(REGEX_SIZE).dfa_size_limit(REGEX_SIZE).build()
-    };
     // Alone first: `a)|(b` would be valid once wrapped, and would escape the anchors.
-    build(pattern)?;
-    build(&format!("^(?:{pattern})$"))
+    unanchored(pattern)?;
+    unanchored(&format!("^(?:{pattern})$"))
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -123,6 +128,8 @@ pub struct Retry {
     #[serde(default, skip_serializing_if = "is_default")]
     pub codes: Vec<u16>,
     pub backoff_ms: u64,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub budget_percent: Option<u32>,
 }
 
 /// A reference from a kind of route to a backend in another namespace.

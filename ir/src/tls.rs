@@ -3,7 +3,10 @@
 use std::sync::{Arc, LazyLock};
 
 use rustls::crypto::{CryptoProvider, aws_lc_rs};
-use rustls::{ClientConfig, ConfigBuilder, ServerConfig, WantsVerifier};
+use rustls::version::{TLS12, TLS13};
+use rustls::{CipherSuite, ClientConfig, ConfigBuilder, ServerConfig, SupportedCipherSuite, WantsVerifier};
+
+use crate::{Frontend, TlsVersion};
 
 const SUPPORTED: &str = "aws-lc-rs supports TLS 1.2 and 1.3";
 
@@ -19,4 +22,75 @@ pub fn client() -> ConfigBuilder<ClientConfig, WantsVerifier> {
 
 pub fn server() -> ConfigBuilder<ServerConfig, WantsVerifier> {
     ServerConfig::builder_with_provider(provider()).with_safe_default_protocol_versions().expect(SUPPORTED)
+}
+
+/// Each suite with its IANA name, and its OpenSSL name if that is another.
+pub const CIPHERS: [(CipherSuite, &str, Option<&str>); 9] = {
+    use CipherSuite as C;
+    [
+        (C::TLS13_AES_128_GCM_SHA256, "TLS_AES_128_GCM_SHA256", None),
+        (C::TLS13_AES_256_GCM_SHA384, "TLS_AES_256_GCM_SHA384", None),
+        (C::TLS13_CHACHA20_POLY1305_SHA256, "TLS_CHACHA20_POLY1305_SHA256", None),
+        (
+            C::TLS_ECDHE_ECDSA_WITH_AES_128_GCM_SHA256,
+            "TLS_ECDHE_ECDSA_WITH_AES_128_GCM_SHA256",
+            Some("ECDHE-ECDSA-AES128-GCM-SHA256"),
+        ),
+        (
+            C::TLS_ECDHE_ECDSA_WITH_AES_256_GCM_SHA384,
+            "TLS_ECDHE_ECDSA_WITH_AES_256_GCM_SHA384",
+            Some("ECDHE-ECDSA-AES256-GCM-SHA384"),
+        ),
+        (
+            C::TLS_ECDHE_ECDSA_WITH_CHACHA20_POLY1305_SHA256,
+            "TLS_ECDHE_ECDSA_WITH_CHACHA20_POLY1305_SHA256",
+            Some("ECDHE-ECDSA-CHACHA20-POLY1305"),
+        ),
+        (
+            C::TLS_ECDHE_RSA_WITH_AES_128_GCM_SHA256,
+            "TLS_ECDHE_RSA_WITH_AES_128_GCM_SHA256",
+            Some("ECDHE-RSA-AES128-GCM-SHA256"),
+        ),
+        (
+            C::TLS_ECDHE_RSA_WITH_AES_256_GCM_SHA384,
+            "TLS_ECDHE_RSA_WITH_AES_256_GCM_SHA384",
+            Some("ECDHE-RSA-AES256-GCM-SHA384"),
+        ),
+        (
+            C::TLS_ECDHE_RSA_WITH_CHACHA20_POLY1305_SHA256,
+            "TLS_ECDHE_RSA_WITH_CHACHA20_POLY1305_SHA256",
+            Some("ECDHE-RSA-CHACHA20-POLY1305"),
+        ),
+    ]
+};
+
+pub fn cipher(name: &str) -> Option<CipherSuite> {
+    CIPHERS
+        .iter()
+        .find(|(_, iana, openssl)| *iana == name || *openssl == Some(name))
+        .map(|(suite, ..)| *suite)
+}
+
+/// A server with a listener's versions and ciphers. The translator validates with the same call.
+pub fn server_for(frontend: &Frontend) -> Result<ConfigBuilder<ServerConfig, WantsVerifier>, String> {
+    let range = frontend.min_tls.unwrap_or(TlsVersion::V1_2)..=frontend.max_tls.unwrap_or(TlsVersion::V1_3);
+    let versions = [(TlsVersion::V1_3, &TLS13), (TlsVersion::V1_2, &TLS12)];
+    let versions: Vec<_> =
+        versions.into_iter().filter(|(each, _)| range.contains(each)).map(|(_, each)| each).collect();
+    if versions.is_empty() {
+        return Err("minVersion is above maxVersion".into());
+    }
+    let named =
+        frontend.ciphers.iter().flatten().map(|name| cipher(name).ok_or(format!("{name:?} is not a cipher")));
+    let named = named.collect::<Result<Vec<_>, _>>()?;
+    let mut provider = provider();
+    if !named.is_empty() {
+        let suites = &mut Arc::make_mut(&mut provider).cipher_suites;
+        let is_named = |suite: &SupportedCipherSuite| named.contains(&suite.suite());
+        let narrowed: Vec<_> = suites.iter().copied().filter(is_named).map(|suite| suite.version()).collect();
+        suites.retain(|suite| is_named(suite) || !narrowed.contains(&suite.version()));
+    }
+    ServerConfig::builder_with_provider(provider)
+        .with_protocol_versions(&versions)
+        .map_err(|error| error.to_string())
 }

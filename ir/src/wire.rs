@@ -107,6 +107,7 @@ fn strictly(kind: Kind, body: &str) -> serde_json::Result<Resource> {
         Kind::Backend => Resource::Backend(from_str(body)?),
         Kind::Endpoints => Resource::Endpoints(from_str(body)?),
         Kind::Grants => Resource::Grants(from_str(body)?),
+        Kind::Policy => Resource::Policy(from_str(body)?),
     })
 }
 
@@ -124,7 +125,8 @@ fn closed(kind: Kind, body: &str) -> Option<Resource> {
         Kind::Backend => {
             return Some(Resource::Backend(Arc::new(Backend { closed: true, ..Backend::default() })));
         }
-        Kind::Endpoints | Kind::Grants => return None,
+        // Whatever names a policy that is missing fails its requests.
+        Kind::Endpoints | Kind::Grants | Kind::Policy => return None,
         Kind::Listener => {
             keep(&mut body, &["port", "protocol", "hostname"]);
             body.as_object_mut()?.insert("closed".into(), true.into());
@@ -186,14 +188,7 @@ mod tests {
             ["Endpoints", "a", {}],
         ]});
         let (update, refused) = decode(message.to_string().as_bytes()).unwrap();
-        let listener = Listener {
-            port: 80,
-            protocol: Protocol::Http,
-            hostname: None,
-            certificates: vec![],
-            client_validation: None,
-            closed: true,
-        };
+        let listener = Listener { closed: true, ..Listener::new(80, Protocol::Http, None) };
         assert_eq!(
             update.changes,
             [

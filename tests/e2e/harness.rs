@@ -9,7 +9,9 @@ mod manifest;
 mod pki;
 mod proxy;
 mod raw;
+mod script;
 mod shares;
+mod tokens;
 mod udp;
 mod wait;
 
@@ -22,6 +24,8 @@ pub use manifest::*;
 pub use pki::*;
 pub use proxy::*;
 pub use raw::*;
+pub use script::*;
 pub use shares::*;
+pub use tokens::*;
 pub use udp::*;
 pub use wait::*;

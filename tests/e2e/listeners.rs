@@ -159,7 +159,7 @@ async fn clients_need_a_valid_certificate_except_on_a_port_that_falls_back() {
 }
 
 #[tokio::test]
-async fn a_listener_with_a_field_that_is_not_built_serves_nothing() {
+async fn a_listener_whose_filter_does_not_resolve_serves_nothing() {
     let app = Backend::start("app").await;
     let guarded = "{name: guarded, port: 18080, protocol: HTTP, hostname: guarded.test,
         filters: {requests: [{type: ExtensionRef, extensionRef: {group: example.com, kind: Login, name: login}}]}}";

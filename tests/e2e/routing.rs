@@ -187,13 +187,13 @@ async fn a_match_sees_our_forwarding_headers_and_never_a_clients() {
 #[tokio::test]
 async fn a_rule_that_cannot_be_honoured_fails_and_never_falls_to_a_wider_one() {
     let rules = "rules: [
-        {matches: [{path: {value: /unbuilt}}], backendRefs: [{name: a, port: 80}],
-         filters: [{type: ExternalAuth, externalAuth: {protocol: HTTP, http: {}, backendRef: {name: b, port: 80}}}]},
+        {matches: [{path: {value: /unchecked}}], backendRefs: [{name: a, port: 80}],
+         filters: [{type: ExternalAuth, externalAuth: {protocol: HTTP, http: {}, backendRef: {name: missing, port: 80}}}]},
         {matches: [{path: {value: /unresolved}}], backendRefs: [{name: a, port: 80}],
          filters: [{type: ExtensionRef, extensionRef: {group: example.com, kind: Login, name: login}}]},
         {backendRefs: [{name: b, port: 80}]}]";
     let (proxy, [a, _b, _]) = three_backends(&[&http_route("app", rules)]).await;
-    assert_eq!(proxy.get("/unbuilt").await, "500 invalid_backend");
+    assert_eq!(proxy.get("/unchecked").await, "500 invalid_backend");
     assert_eq!(proxy.get("/unresolved").await, "500 invalid_backend");
     assert_eq!(proxy.get("/").await, "200 b");
     assert_eq!(a.count(), 0);

@@ -15,7 +15,7 @@ rules:
               referencegrants, backendtlspolicies]
   verbs: [list, watch]
 - apiGroups: [propylon.dev]
-  resources: [backendpolicies, gatewayparameters, healthcheckpolicies]
+  resources: [accesspolicies, backendpolicies, extensionpolicies, gatewayparameters, gatewaypolicies, healthcheckpolicies, routepolicies]
   verbs: [list, watch]
 - apiGroups: [gateway.networking.x-k8s.io]
   resources: [xbackends, xbackendtrafficpolicies]
@@ -45,7 +45,13 @@ rules:
               tlsroutes/status, tcproutes/status, udproutes/status, backendtlspolicies/status]
   verbs: [patch]
 - apiGroups: [propylon.dev]
-  resources: [backendpolicies/status, healthcheckpolicies/status]
+  resources:
+  - accesspolicies/status
+  - backendpolicies/status
+  - extensionpolicies/status
+  - gatewaypolicies/status
+  - healthcheckpolicies/status
+  - routepolicies/status
   verbs: [patch]
 - apiGroups: [gateway.networking.x-k8s.io]
   resources: [xbackends/status, xbackendtrafficpolicies/status]

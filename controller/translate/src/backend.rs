@@ -3,9 +3,11 @@
 mod endpoints;
 pub(crate) mod xbackend;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use propylon_crds::core::{self, Service};
+use propylon_crds::spec::BackendRef;
 use propylon_crds::{Body, Key, Kind};
 use propylon_ir::{self as ir, Name, Resource};
 
@@ -13,7 +15,7 @@ use self::xbackend::XBackend;
 use crate::engine::reader::Reader;
 use crate::engine::task::{Output, Topic};
 use crate::fault::Fault;
-use crate::hostname;
+use crate::grant;
 use crate::policy::{self, Balancing, Setting};
 use crate::session::Session;
 
@@ -108,9 +110,50 @@ pub(crate) fn service<'a>(reader: &Reader<'a>, key: &Key) -> Option<&'a Service>
     }
 }
 
-fn check_outside(reader: &Reader<'_>, host: &str, subject: &str) -> Result<(), Fault> {
-    let name = host.trim_end_matches('.').to_ascii_lowercase();
-    if reader.environment().external_hosts.iter().any(|pattern| hostname::covers(pattern, &name)) {
+/// The backend that a reference names, if its owner may use it.
+pub(crate) fn permit(
+    reader: &Reader<'_>,
+    from: &Key,
+    reference: &BackendRef,
+    field: &str,
+) -> Result<Key, Fault> {
+    match reference.key(&from.namespace) {
+        Ok(key) if key.kind == Kind::XBackend && key.namespace != from.namespace => Err(Fault::new(
+            "RefNotPermitted",
+            field,
+            format!("{key} is in another namespace. An XBackend must be in its route's."),
+        )),
+        Ok(key) if key.kind.is_backend() => grant::check(reader, from, &key, field).map(|()| key),
+        other => {
+            let kind = other.map_or_else(|kind| kind, |key| key.kind.to_string());
+            let message = format!(
+                "{kind} is not supported as a backend. Use a Service, a ServiceImport or an XBackend."
+            );
+            Err(Fault::new("InvalidKind", field, message))
+        }
+    }
+}
+
+/// The name of a service that proxies call on behalf of a policy or a filter, which then `uses` it.
+pub(crate) fn call(
+    reader: &Reader<'_>,
+    from: &Key,
+    reference: &BackendRef,
+    field: &str,
+    uses: &mut BTreeSet<Topic>,
+) -> Result<Name, Fault> {
+    let key = permit(reader, from, reference, field)?;
+    uses.insert(Topic::GatewaysOfService(key.clone()));
+    let (port, declared) = ServicePort::resolve(reader, &key, reference.port, false, field)?;
+    // Read so that the caller waits for whatever the backend does.
+    Settings::of(reader, &port, declared);
+    let name = port.name();
+    uses.insert(Topic::GatewaysOfPort(port));
+    Ok(name)
+}
+
+pub(crate) fn check_outside(reader: &Reader<'_>, host: &str, subject: &str) -> Result<(), Fault> {
+    if reader.environment().reach().allows(host) {
         return Ok(());
     }
     let message = format!(

@@ -104,11 +104,11 @@ pub(crate) fn translate(reader: &Reader<'_>, object: &Object) -> Option<Output> 
 fn features(reader: &Reader<'_>) -> Vec<&'static str> {
     let installed = reader.installed();
     let provisioned = matches!(reader.environment().proxies, Proxies::Provisioned);
-    let routability = installed.has_experimental(Kind::Gateway);
+    let experimental = installed.has_experimental(Kind::Gateway);
     let conditional: [(bool, &[&str]); 4] = [
         (provisioned, &["GatewayInfrastructure"]),
-        (routability, &["GatewayAddressRoutability"]),
-        (routability && provisioned, &["GatewayAddressRoutabilityCluster"]),
+        (experimental, &["GatewayAddressRoutability", "GatewayListenerFilters"]),
+        (experimental && provisioned, &["GatewayAddressRoutabilityCluster"]),
         (
             installed.experimental.contains(&Kind::HttpRoute),
             &["HTTPRouteRetryCodes", "HTTPRouteRetryConnectionError"],

@@ -5,6 +5,7 @@ use std::net::IpAddr;
 
 use propylon_crds::policy::GatewayParametersSpec;
 use propylon_crds::{GATEWAY_API_VERSION, Kind};
+use propylon_ir::Reach;
 
 /// Fixed for the life of the process.
 #[derive(Clone, Debug)]
@@ -12,7 +13,7 @@ pub struct Environment {
     pub proxies: Proxies,
     /// The port that no listener may take.
     pub admin_port: Option<u16>,
-    /// The outside hosts that an ExternalName or an XBackend may name: hostnames, wildcards, or `*` for all.
+    /// The outside hosts that tenants may name: hostnames, wildcards, or `*` for all.
     pub external_hosts: Vec<String>,
     /// This cluster's name among those that share ServiceImports. Without one, no endpoint counts as remote.
     pub cluster_name: Option<String>,
@@ -36,6 +37,10 @@ pub enum Proxies {
 }
 
 impl Environment {
+    pub(crate) fn reach(&self) -> Reach {
+        Reach { hosts: self.external_hosts.clone(), local: self.local_backends }
+    }
+
     pub fn for_files(bind: IpAddr, admin_port: Option<u16>) -> Self {
         let proxies = Proxies::InProcess { bind, advertise: None };
         Self {

@@ -24,6 +24,14 @@ impl Fault {
         Self::unsupported(field, format!("{value:?} is not supported. Use {known}."))
     }
 
+    pub fn no_extensions(filter: &str) -> Self {
+        Self::new(
+            "InvalidKind",
+            format!("{filter}.extensionRef"),
+            "Propylon has no extension filters. Use an ExtensionPolicy.",
+        )
+    }
+
     pub fn because(self, reason: &'static str) -> Self {
         Self { reason, ..self }
     }

@@ -5,7 +5,7 @@
 //! Parent ────┤       └─────▶ Workload                  ▲      ▲
 //!            └─────▶ Route ────────────────────────────┘   Settings
 //!                     ├──▶ Grants
-//! XBackend ─▶ Policy ─┴──▶ Backend, PolicyStatus, XBackendStatus
+//! XBackend ─▶ Policy ─┴──▶ PolicyConfig ─▶ Backend, PolicyStatus, XBackendStatus
 //! ```
 //!
 //! Each name is a [task](engine::task::Task): a pure function that reads objects, and earlier tasks'
@@ -16,6 +16,7 @@ mod backend;
 mod class;
 mod engine;
 mod environment;
+mod external_auth;
 mod fault;
 mod gateway;
 mod grant;

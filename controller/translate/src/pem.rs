@@ -1,6 +1,6 @@
 //! References to certificates and to CAs.
 
-use propylon_crds::core::Pems;
+use propylon_crds::core::Data;
 use propylon_crds::spec::ObjectRef;
 use propylon_crds::{Body, Key, Kind};
 use propylon_ir::{Authorities, Certificate};
@@ -9,9 +9,10 @@ use crate::engine::reader::Reader;
 use crate::fault::Fault;
 use crate::grant;
 
-fn pems<'a>(reader: &Reader<'a>, key: &Key) -> Option<&'a Pems> {
+/// Of a Secret, a ConfigMap or a ClusterTrustBundle.
+pub(crate) fn data<'a>(reader: &Reader<'a>, key: &Key) -> Option<&'a Data> {
     match &reader.object(key)?.body {
-        Body::Pems(pems) => Some(pems),
+        Body::Data(data) => Some(data),
         _ => None,
     }
 }
@@ -28,12 +29,12 @@ pub(crate) fn certificate(
     let key = reference.key(Kind::Secret, &from.namespace).ok().filter(|key| key.kind == Kind::Secret);
     let key = key.ok_or_else(|| fault("only a Secret, of the core group, can hold a certificate.".into()))?;
     grant::check(reader, from, &key, field)?;
-    let pems = pems(reader, &key)
+    let data = data(reader, &key)
         .ok_or_else(|| fault(format!("{key} does not exist. It is taken up once it does.")))?;
-    let (Some(chain), Some(private)) = (pems.chain.clone(), pems.key.clone()) else {
+    let (Some(chain), Some(private)) = (data.get("tls.crt"), data.get("tls.key")) else {
         return Err(fault(format!("{key} needs both tls.crt and tls.key.")));
     };
-    let certificate = Certificate { chain, key: private };
+    let certificate = Certificate { chain: chain.into(), key: private.into() };
     certificate.load().map_err(|cause| fault(format!("{key} cannot be used: {cause}.")))?;
     // A combined file under tls.crt holds the key as well, and the chain is shown in dumps.
     Ok(Certificate { chain: certificates_only(&certificate.chain), ..certificate })
@@ -87,8 +88,8 @@ fn authority(
         }
     }
     grant::check(reader, from, &key, field)?;
-    let pems = pems(reader, &key).ok_or_else(|| invalid(format!("{key} does not exist.")))?;
-    let pem = pems.authorities.as_deref().ok_or_else(|| invalid(format!("{key} has no key ca.crt.")))?;
+    let data = data(reader, &key).ok_or_else(|| invalid(format!("{key} does not exist.")))?;
+    let pem = data.get("ca.crt").ok_or_else(|| invalid(format!("{key} has no key ca.crt.")))?;
     Authorities(pem.into()).load().map_err(|cause| invalid(format!("{key} cannot be used: {cause}.")))?;
     Ok(certificates_only(pem))
 }

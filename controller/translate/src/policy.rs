@@ -1,31 +1,47 @@
-//! Policy attachment (GEP-713), written once. A kind of policy adds only the lowering of its settings.
+//! Policies (GEP-713). Attachment and status are written once; a kind adds only the lowering of its settings.
 
+mod access;
+mod attach;
 mod backend_tls;
 mod balancing;
+mod extension;
+mod frontend;
 mod health_check;
+mod htpasswd;
+mod report;
+mod shaping;
 mod traffic;
 mod value;
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
+use std::sync::Arc;
 
-use propylon_crds::spec::{ParentRef, TargetRef};
-use propylon_crds::{Body, GROUP, Key, Kind, Object};
-use propylon_ir as ir;
+use propylon_crds::spec::TargetRef;
+use propylon_crds::{Body, Key, Object};
+use propylon_ir::{self as ir, Name, Resource};
 
+pub(crate) use self::attach::{attached, effective, employ, note_overrides};
 pub(crate) use self::backend_tls::validation;
 pub(crate) use self::balancing::Balancing;
-use crate::backend;
+pub(crate) use self::frontend::{of_listener as frontend, outranked_on_port};
+pub(crate) use self::report::status;
 use crate::engine::reader::Reader;
-use crate::engine::task::{Fact, Output, Task, Topic};
+use crate::engine::task::{Claim, Fact, Output, Task, Topic};
 use crate::fault::Fault;
 use crate::session::Session;
-use crate::status::{Condition, Detail, Entry};
+use crate::status::Condition;
 
 #[derive(Debug, PartialEq)]
 pub(crate) struct Policy {
     setting: Result<Setting, Fault>,
     /// For a kind that refers to other objects, its condition `ResolvedRefs`.
     resolved: Option<Condition>,
+    /// What holds in place of a setting that is invalid. Without it, the defaults do.
+    remains: Option<Setting>,
+    /// The fields that it sets, if its kind is merged field by field.
+    fields: Vec<String>,
+    /// The Services and ports that it names.
+    uses: BTreeSet<Topic>,
 }
 
 #[derive(Debug, PartialEq)]
@@ -34,12 +50,52 @@ pub(crate) enum Setting {
     HealthCheck(ir::HealthCheck),
     Balancing(Box<Balancing>),
     Traffic(Option<ir::RetryBudget>, Option<Session>),
+    Frontend(Box<frontend::Setting>),
+    /// It goes to the proxies as it is.
+    Resource(Arc<ir::Policy>),
 }
 
 impl Policy {
+    fn new(setting: Result<Setting, Fault>) -> Self {
+        Self { setting, resolved: None, remains: None, fields: Vec::new(), uses: BTreeSet::new() }
+    }
+
+    fn resolving(self, faults: &[Fault]) -> Self {
+        Self { resolved: Some(Condition::unless("ResolvedRefs", Fault::join(faults).as_ref())), ..self }
+    }
+
+    /// One that fails closed. Of its faults, `Invalid` is its own, and any other is a reference's.
+    fn guard(lowered: Result<ir::Policy, Fault>, uses: BTreeSet<Topic>) -> Self {
+        let unresolved = lowered.as_ref().err().filter(|fault| fault.reason != "Invalid").cloned();
+        let setting = lowered.map(|policy| Setting::Resource(Arc::new(policy))).map_err(|fault| Fault {
+            reason: "Invalid",
+            message: format!("{} Until then, every request that it targets is refused.", fault.message),
+        });
+        let remains = Some(Setting::Resource(Arc::new(ir::Policy::Closed)));
+        Self { remains, uses, ..Self::new(setting) }.resolving(unresolved.as_slice())
+    }
+
     fn read<'a>(reader: &Reader<'a>, key: &Key) -> Option<&'a Self> {
         match reader.fact(Task::Policy(key.clone()))? {
             Fact::Policy(policy) => Some(policy),
+            _ => None,
+        }
+    }
+
+    fn served(&self) -> Option<&Setting> {
+        self.setting.as_ref().ok().or(self.remains.as_ref())
+    }
+
+    fn resource(&self) -> Option<&Arc<ir::Policy>> {
+        match self.served()? {
+            Setting::Resource(resource) => Some(resource),
+            _ => None,
+        }
+    }
+
+    fn shaping(&self) -> Option<&ir::Shaping> {
+        match &**self.resource()? {
+            ir::Policy::Shaping(shaping) => Some(shaping),
             _ => None,
         }
     }
@@ -52,6 +108,10 @@ pub(crate) fn targets(object: &Object) -> &[TargetRef] {
         Body::HealthCheckPolicy(spec) => &spec.target_refs,
         Body::BackendPolicy(spec) => &spec.target_refs,
         Body::XBackendTrafficPolicy(spec) => &spec.target_refs,
+        Body::GatewayPolicy(spec) => &spec.target_refs,
+        Body::RoutePolicy(spec) => &spec.target_refs,
+        Body::AccessPolicy(spec) => &spec.target_refs,
+        Body::ExtensionPolicy(spec) => &spec.target_refs,
         _ => &[],
     }
 }
@@ -60,102 +120,50 @@ fn invalid(field: impl std::fmt::Display, message: impl std::fmt::Display) -> Fa
     Fault::new("Invalid", field, message)
 }
 
+/// Its name in the config.
+fn name(key: &Key) -> Name {
+    format!("{}/{}", key.kind, key.path()).into()
+}
+
 pub(crate) fn translate(reader: &Reader<'_>, object: &Object) -> Option<Output> {
+    let (key, mut uses) = (&object.key, BTreeSet::new());
+    let understood = Fault::check_object(object, None).map_err(|fault| fault.because("Invalid"));
     let mut policy = match &object.body {
-        Body::BackendTlsPolicy(spec) => backend_tls::lower(reader, &object.key, spec),
-        Body::HealthCheckPolicy(spec) => {
-            Policy { setting: health_check::lower(spec).map(Setting::HealthCheck), resolved: None }
+        Body::BackendTlsPolicy(spec) => backend_tls::lower(reader, key, spec),
+        Body::HealthCheckPolicy(spec) => Policy::new(health_check::lower(spec).map(Setting::HealthCheck)),
+        Body::BackendPolicy(spec) => balancing::lower(reader, key, spec),
+        Body::XBackendTrafficPolicy(spec) => Policy::new(traffic::lower(spec)),
+        Body::GatewayPolicy(spec) => frontend::lower(spec, understood.clone()),
+        Body::RoutePolicy(spec) => shaping::lower(spec),
+        Body::AccessPolicy(spec) => {
+            let lowered = understood.clone().and_then(|()| access::lower(reader, key, spec, &mut uses));
+            Policy::guard(lowered, uses)
         }
-        Body::BackendPolicy(spec) => balancing::lower(reader, &object.key, spec),
-        Body::XBackendTrafficPolicy(spec) => Policy { setting: traffic::lower(spec), resolved: None },
+        Body::ExtensionPolicy(spec) => {
+            let lowered = understood.clone().and_then(|()| extension::lower(reader, key, spec, &mut uses));
+            Policy::guard(lowered, uses)
+        }
         _ => return None,
     };
-    policy.setting =
-        Fault::check_object(object, None).map_err(|fault| fault.because("Invalid")).and(policy.setting);
-    Some(Output::fact(Fact::Policy(policy)))
-}
-
-/// The oldest policy of a kind that names exactly this target and section, valid or not.
-fn winner<'a>(reader: &Reader<'a>, kind: Kind, target: &Key, section: Option<&str>) -> Option<&'a Key> {
-    let names_it = |reference: &TargetRef| {
-        reference.section_name.as_deref() == section
-            && reference.key(&target.namespace).as_ref() == Ok(target)
-    };
-    let policies = reader.members(Topic::PoliciesOfTarget(target.clone())).filter(|key| key.kind == kind);
-    let rivals =
-        policies.filter_map(|key| reader.object(key)).filter(|policy| targets(policy).iter().any(names_it));
-    rivals.min_by_key(|policy| policy.seniority()).map(|policy| &policy.key)
-}
-
-/// What holds for a section of a target: its own policy, or else the whole target's.
-pub(crate) fn effective<'a>(
-    reader: &Reader<'a>,
-    kind: Kind,
-    target: &Key,
-    section: Option<&str>,
-) -> Option<&'a Result<Setting, Fault>> {
-    let key = winner(reader, kind, target, section).or_else(|| winner(reader, kind, target, None))?;
-    Some(&Policy::read(reader, key)?.setting)
-}
-
-pub(crate) fn status(reader: &Reader<'_>, object: &Object) -> Option<Output> {
-    let policy = Policy::read(reader, &object.key)?;
-    let mut ancestors: BTreeMap<(String, String), (ParentRef, Vec<Fault>)> = BTreeMap::new();
-    for (index, target) in targets(object).iter().enumerate() {
-        let fault = check_target(reader, object, target, &format!("targetRefs[{index}]")).err();
-        let gateways = target
-            .key(&object.key.namespace)
-            .into_iter()
-            .flat_map(|key| reader.members(Topic::GatewaysOfService(key)));
-        let mut references: Vec<_> = gateways.map(ParentRef::to).collect();
-        // A kind of our own always gets an answer. Upstream's may be meant for another controller.
-        if references.is_empty() && object.key.kind.group() == GROUP {
-            references.push(ParentRef {
-                group: Some(target.group.clone()),
-                kind: Some(target.kind.clone()),
-                name: target.name.clone(),
-                ..ParentRef::to(&object.key)
-            });
-        }
-        for reference in references {
-            let order = (format!("{:?} {:?}", reference.kind, reference.namespace), reference.name.clone());
-            ancestors.entry(order).or_insert((reference, Vec::new())).1.extend(fault.clone());
-        }
+    if policy.remains.is_none() {
+        policy.setting = understood.and(policy.setting);
     }
-    let entries = ancestors.into_values().map(|(reference, faults)| {
-        let refusal = Fault::join(policy.setting.as_ref().err().into_iter().chain(&faults));
-        let conditions =
-            [Condition::unless("Accepted", refusal.as_ref())].into_iter().chain(policy.resolved.clone());
-        Entry { reference, conditions: conditions.collect() }
-    });
-    let entries: Vec<_> = entries.collect();
-    (!entries.is_empty()).then(|| Output::status(object, Detail::Entries(entries)))
+    Some(Output::fact(Fact::Policy(Box::new(policy))))
 }
 
-fn check_target(reader: &Reader<'_>, policy: &Object, target: &TargetRef, field: &str) -> Result<(), Fault> {
-    let key = target.key(&policy.key.namespace).ok().filter(|key| key.kind.is_backend());
-    let key = key.ok_or_else(|| {
-        invalid(
-            field,
-            format!(
-                "a {} targets a Service, a ServiceImport or an XBackend, with its group.",
-                policy.key.kind
-            ),
-        )
-    })?;
-    let missing = |message| Fault::new("TargetNotFound", field, message);
-    reader.object(&key).ok_or_else(|| missing(format!("{key} does not exist.")))?;
-    let ports = backend::service(reader, &key).map_or(&[][..], |service| &service.ports);
-    let section = target.section_name.as_deref();
-    if let Some(name) = section.filter(|name| !ports.iter().any(|port| port.name == *name)) {
-        return Err(missing(format!("{key} has no port named {name:?}.")));
+/// Gives a policy, and the backends that it calls, to the Gateways that use it.
+///
+/// A listener or a route that waits for a fetch goes on naming a policy that has been deleted. In its
+/// place, and in that of an invalid RoutePolicy, proxies get one that does nothing.
+pub(crate) fn config(reader: &Reader<'_>, key: &Key) -> Output {
+    let policy = Policy::read(reader, key);
+    let resource = policy.and_then(Policy::resource).cloned();
+    let resource = Resource::Policy(resource.unwrap_or_else(|| ir::Policy::Shaping(Box::default()).into()));
+    let mut output = Output::default();
+    for gateway in reader.members(Topic::GatewaysOfPolicy(key.clone())) {
+        let uses = policy.iter().flat_map(|policy| &policy.uses);
+        output.claims.extend(uses.map(|topic| Claim::Member(topic.clone(), gateway.clone())));
+        output.resources.push((gateway.clone(), name(key), resource.clone()));
     }
-    match winner(reader, policy.key.kind, &key, section) {
-        Some(winner) if *winner != policy.key => Err(Fault::new(
-            "Conflicted",
-            field,
-            format!("{winner} has the same target and takes precedence. Merge the two."),
-        )),
-        _ => Ok(()),
-    }
+    output
 }

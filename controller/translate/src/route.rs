@@ -3,6 +3,7 @@
 mod backend_ref;
 mod bind;
 mod filters;
+mod inherit;
 mod matches;
 mod rules;
 mod shadow;
@@ -15,7 +16,10 @@ use propylon_crds::{Body, Key, Kind, Object};
 use propylon_ir::{self as ir, Name, Resource};
 
 pub(crate) use self::filters::FRAMING_HEADERS;
+use self::inherit::Policies;
+pub(crate) use self::matches::{is_path, is_plain_path, regex_fault};
 use self::rules::Lowering;
+pub(crate) use self::rules::{DEFAULT_BACKOFF_MS, DEFAULT_RETRY_ATTEMPTS};
 use crate::engine::reader::Reader;
 use crate::engine::task::{Claim, Output, Topic, exact};
 use crate::gateway::Parent;
@@ -27,7 +31,8 @@ pub(crate) fn translate(reader: &Reader<'_>, object: &Object) -> Option<Output> 
     if parents.is_empty() {
         return None;
     }
-    let lowered = Lowering::run(reader, object, route);
+    let mut lowered = Lowering::run(reader, object, route);
+    let policies = Policies::attach(reader, &object.key, &mut lowered);
     let name: Name = format!("{}/{}", object.key.kind, object.key.path()).into();
 
     let (mut entries, mut claims) = (Vec::new(), Vec::new());
@@ -62,6 +67,7 @@ pub(crate) fn translate(reader: &Reader<'_>, object: &Object) -> Option<Output> 
                 conditions.extend(
                     lowered.dropped.iter().map(|fault| Condition::warning("PartiallyInvalid", fault)),
                 );
+                conditions.extend(policies.under(reader, listeners, &mut claims));
                 conditions
                     .extend(shadowed.iter().map(|fault| Condition::warning("propylon.dev/Shadowed", fault)));
             }
@@ -87,7 +93,11 @@ pub(crate) fn translate(reader: &Reader<'_>, object: &Object) -> Option<Output> 
 }
 
 /// The references that name a parent of ours, each once, and then the default Gateways (GEP-3793).
-fn our_parents<'a>(reader: &Reader<'a>, key: &Key, route: &Route) -> Vec<(ParentRef, Key, &'a Parent)> {
+pub(crate) fn our_parents<'a>(
+    reader: &Reader<'a>,
+    key: &Key,
+    route: &Route,
+) -> Vec<(ParentRef, Key, &'a Parent)> {
     let mut references = route.parents.clone();
     if route.use_default_gateways.as_deref() == Some("All") {
         let named: Vec<_> = references.iter().filter_map(|each| each.key(&key.namespace)).collect();

@@ -83,6 +83,11 @@ impl Condition {
         let message = fault.message.chars().take(MAX_MESSAGE).collect();
         Self { r#type, holds: true, reason: fault.reason, message, is_fault: true }
     }
+
+    /// A condition that holds, and only informs.
+    pub(crate) fn note(r#type: &'static str, fact: &Fault) -> Self {
+        Self { is_fault: false, ..Self::warning(r#type, fact) }
+    }
 }
 
 impl Status {

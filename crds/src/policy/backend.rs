@@ -2,11 +2,8 @@ use kube::{CustomResource, KubeSchema};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{DURATION, PolicyStatus};
+use super::{DURATION, PolicyStatus, TOKEN};
 use crate::spec::TargetRef;
-
-/// The names of headers and cookies.
-const TOKEN: &str = r"^[A-Za-z0-9!#$%&'*+\-.^_\x60|~]+$";
 
 /// How proxies spread traffic over a backend's endpoints, and protect it. Every count is for one proxy.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, KubeSchema)]

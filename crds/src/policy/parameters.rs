@@ -41,6 +41,8 @@ pub struct GatewayParametersSpec {
     pub resources: Option<Resources>,
     /// The Service in front of the proxies.
     pub service: Option<ServiceParameters>,
+    /// The Redis or Valkey server in which proxies count rate limits of the scope Global.
+    pub rate_limit_store: Option<RateLimitStore>,
     /// A pod template to lay over ours, in which the container is named proxy. Only a GatewayClass's
     /// parameters may set it, so that the author of a Gateway cannot run arbitrary pods.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -108,6 +110,28 @@ pub enum ServiceType {
 pub enum TrafficPolicy {
     Cluster,
     Local,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct RateLimitStore {
+    /// Its host and port. Unless a GatewayClass's parameters give it, the administrator must allow the host.
+    #[schemars(length(min = 1, max = 260))]
+    pub address: String,
+    /// A Secret with the key password, and perhaps username.
+    pub secret_ref: Option<StoreSecret>,
+    /// Whether to connect over TLS, and verify it by the system's roots. The default is false.
+    pub tls: Option<bool>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct StoreSecret {
+    /// Its name.
+    #[schemars(length(min = 1, max = 253))]
+    pub name: String,
+    /// Its namespace, which only a GatewayClass's parameters may give. The default is the Gateway's.
+    #[schemars(length(min = 1, max = 63))]
+    pub namespace: Option<String>,
 }
 
 impl GatewayParametersSpec {

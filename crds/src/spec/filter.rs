@@ -1,4 +1,4 @@
-//! The filters of HTTP and gRPC rules and of their backends.
+//! The filters of HTTP and gRPC rules, of their backends, and of listeners.
 
 use serde::Deserialize;
 
@@ -14,6 +14,7 @@ pub struct Filter {
     pub request_redirect: Option<Box<Redirect>>,
     pub url_rewrite: Option<Box<Rewrite>>,
     pub cors: Option<Box<Cors>>,
+    pub external_auth: Option<Box<ExternalAuth>>,
     pub extension_ref: Option<Box<ObjectRef>>,
 }
 
@@ -81,4 +82,34 @@ pub struct Cors {
     pub allow_headers: Vec<String>,
     pub expose_headers: Vec<String>,
     pub max_age: Option<u32>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ExternalAuth {
+    pub protocol: String,
+    pub backend_ref: BackendRef,
+    pub grpc: Option<GrpcAuth>,
+    pub http: Option<HttpAuth>,
+    pub forward_body: ForwardBody,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct GrpcAuth {
+    pub allowed_headers: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct HttpAuth {
+    pub path: String,
+    pub allowed_headers: Vec<String>,
+    pub allowed_response_headers: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ForwardBody {
+    pub max_size: u32,
 }

@@ -3,7 +3,7 @@
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use serde::Deserialize;
 
-use super::ObjectRef;
+use super::{Filter, ObjectRef};
 use crate::core::Labels;
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
@@ -34,6 +34,13 @@ pub struct Listener {
     pub protocol: String,
     pub tls: Option<ListenerTls>,
     pub allowed_routes: AllowedRoutes,
+    pub filters: ListenerFilters,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub struct ListenerFilters {
+    pub requests: Vec<Filter>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]

@@ -60,7 +60,7 @@ impl ParentRef {
         let group = self.group.as_deref().unwrap_or(GATEWAY_GROUP);
         let kind = self.kind.as_deref().unwrap_or(Kind::Gateway.name());
         let key = key(group, kind, self.namespace.as_deref().unwrap_or(namespace), &self.name).ok()?;
-        matches!(key.kind, Kind::Gateway | Kind::ListenerSet).then_some(key)
+        key.kind.is_parent().then_some(key)
     }
 }
 
@@ -78,7 +78,7 @@ pub struct TargetRef {
     /// The target's name.
     #[schemars(length(min = 1, max = 253))]
     pub name: String,
-    /// One part of the target: for a Service, the name of a port.
+    /// One part of the target: the name of a port, a listener or a rule.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 253))]
     pub section_name: Option<String>,

@@ -21,6 +21,20 @@ pub enum Rules {
     Stream(Vec<Rule<NoMatch>>),
 }
 
+impl Rules {
+    /// Of the rules that have one.
+    pub fn names(&self) -> Vec<&str> {
+        fn names<M: Default>(rules: &[Rule<M>]) -> Vec<&str> {
+            rules.iter().filter_map(|rule| rule.name.as_deref()).collect()
+        }
+        match self {
+            Self::Http(rules) => names(rules),
+            Self::Grpc(rules) => names(rules),
+            Self::Stream(rules) => names(rules),
+        }
+    }
+}
+
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct RouteSpec<R> {

@@ -22,7 +22,10 @@ pub(crate) struct Rule {
     pub route: Arc<Route>,
     pub name: Option<String>,
     pub grpc: bool,
-    pub filters: Box<[Filter]>,
+    filters: Box<[Filter]>,
+    pub policies: Box<[Name]>,
+    /// It has a policy, or a filter that calls out.
+    pub is_guarded: bool,
     pub request_timeout: Option<Duration>,
     pub backend_timeout: Option<Duration>,
     pub retry: Option<ir::Retry>,
@@ -39,7 +42,7 @@ pub(crate) struct Choice {
     pub fallback: Box<[Arc<Backend>]>,
     pub session: Option<Box<Session>>,
     pub needs: Option<Box<Reference>>,
-    pub filters: Box<[Filter]>,
+    filters: Box<[Filter]>,
 }
 
 type Backends = HashMap<Name, Arc<Backend>>;
@@ -100,6 +103,8 @@ impl Rule {
             grpc,
             choices: choices.collect::<Result<_, String>>()?,
             filters: filters(&spec.filters)?,
+            policies: spec.policies.clone().into(),
+            is_guarded: is_guarded(spec),
             request_timeout: spec.request_timeout_ms.map(Duration::from_millis),
             backend_timeout: spec.backend_timeout_ms.map(Duration::from_millis),
             retry: spec.retry.clone(),
@@ -111,14 +116,32 @@ impl Rule {
         self.choices.iter().any(|choice| choice.backend.is_some())
     }
 
-    /// Picks a backend by weight.
-    pub fn choose(&self) -> Option<&Choice> {
+    /// Picks one of its backends by weight.
+    pub fn draw(&self) -> usize {
         match &*self.choices {
-            [only] => Some(only),
-            all => {
-                let point = self.share.next(all.last()?.bound);
-                all.iter().find(|choice| point < choice.bound)
+            [] | [_] => 0,
+            all @ [.., last] => {
+                let point = self.share.next(last.bound);
+                all.partition_point(|choice| choice.bound <= point)
             }
         }
     }
+
+    pub fn choice(&self, drawn: usize) -> Option<&Choice> {
+        self.choices.get(drawn)
+    }
+
+    /// Its own, and then that backend's.
+    pub fn filters_with(&self, drawn: usize) -> impl Iterator<Item = &Filter> {
+        self.filters.iter().chain(self.choice(drawn).map_or(&[][..], |choice| &choice.filters))
+    }
+
+    pub fn every_filter(&self) -> impl Iterator<Item = &Filter> {
+        self.filters.iter().chain(self.choices.iter().flat_map(|choice| &choice.filters))
+    }
+}
+
+pub(super) fn is_guarded(rule: &ir::Rule) -> bool {
+    let mut filters = rule.filters.iter().chain(rule.backends.iter().flat_map(|backend| &backend.filters));
+    !rule.policies.is_empty() || filters.any(|filter| matches!(filter, ir::Filter::ExternalAuth(_)))
 }

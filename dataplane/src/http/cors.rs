@@ -5,10 +5,11 @@ use http::header::{
     ACCESS_CONTROL_ALLOW_ORIGIN, ACCESS_CONTROL_EXPOSE_HEADERS, ACCESS_CONTROL_MAX_AGE,
     ACCESS_CONTROL_REQUEST_HEADERS, ACCESS_CONTROL_REQUEST_METHOD, VARY,
 };
-use http::{HeaderValue, Method, StatusCode};
+use http::{HeaderValue, Method};
 use pingora_http::{RequestHeader, ResponseHeader};
 use propylon_ir as ir;
 
+use super::reply::{Reply, Why};
 use crate::body::Broken;
 
 pub(crate) struct Cors {
@@ -36,15 +37,11 @@ impl Cors {
     }
 
     /// Answers a preflight. [`Self::annotate`] then adds what every response gets.
-    pub(super) fn preflight(
-        &self,
-        request: &RequestHeader,
-        origin: Option<&HeaderValue>,
-    ) -> Result<Option<ResponseHeader>, Broken> {
+    pub(super) fn preflight(&self, request: &RequestHeader, origin: Option<&HeaderValue>) -> Option<Reply> {
         let is_preflight =
             request.method == Method::OPTIONS && request.headers.contains_key(ACCESS_CONTROL_REQUEST_METHOD);
-        let Some(origin) = origin.filter(|_| is_preflight) else { return Ok(None) };
-        let mut head = ResponseHeader::build_no_case(StatusCode::NO_CONTENT, None)?;
+        let origin = origin.filter(|_| is_preflight)?;
+        let mut reply = Reply::new(Why::Meant("cors_preflight"), 204);
         if self.allows(origin) {
             let lists = [
                 (ACCESS_CONTROL_ALLOW_METHODS, &self.methods, ACCESS_CONTROL_REQUEST_METHOD),
@@ -56,13 +53,13 @@ impl Cors {
                     .as_ref()
                     .and_then(|list| if list == "*" { request.headers.get(&asked) } else { Some(list) })
                 {
-                    head.insert_header(name, value)?;
+                    reply = reply.with(name, value.clone());
                 }
-                head.append_header(VARY, HeaderValue::from_name(asked))?;
+                reply = reply.with(VARY, HeaderValue::from_name(asked));
             }
-            head.insert_header(ACCESS_CONTROL_MAX_AGE, self.max_age)?;
+            reply = reply.with(ACCESS_CONTROL_MAX_AGE, self.max_age.into());
         }
-        Ok(Some(head))
+        Some(reply)
     }
 
     pub(super) fn annotate(

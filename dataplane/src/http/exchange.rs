@@ -1,44 +1,75 @@
 //! One request, from its head to the end of its response.
 
-use std::future::poll_fn;
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::task::Poll;
 
 use bytes::Bytes;
-use http::{Method, header};
+use http::HeaderValue;
 use pingora_http::{RequestHeader, ResponseHeader};
-use propylon_ir::{Protocol, Scheme};
+use propylon_ir::Protocol;
 use tokio::time::Instant;
 
-use super::filter::Matched;
-use super::forward::{Forward, Plan};
-use super::forwarding::{Forwarding, RequestId};
+use super::forwarding::{Forwarding, Origin, Relayed, RequestId};
 use super::headers::{self, Prepared};
-use super::upload::Upload;
-use super::watchdog::Watchdog;
-use super::{Client, Failure};
-use crate::body::{Broken, Frame};
-use crate::config::Rule;
+use super::reply::{Reply, Why};
+use super::routed::{Routed, Shape};
+use super::{Client, Failure, guard};
+use crate::body::Broken;
+use crate::config::{Listener, Rule, Snapshot};
 use crate::connection::Connection;
 use crate::fields::Field;
-use crate::gateway::Lease;
 use crate::router::{self, Entry};
+use crate::telemetry;
 use crate::timer::Timer;
-use crate::{limits, telemetry};
 
 /// What happened, for the metrics and the log.
 #[derive(Default)]
-struct Record {
-    rule: Option<Arc<Rule>>,
+pub(super) struct Record {
+    pub rule: Option<Arc<Rule>>,
+    /// Which of the rule's backends it drew.
+    pub choice: usize,
+    /// The request's `Origin`, for the rule's filters.
+    pub page: Option<HeaderValue>,
     /// Set once a response has begun.
-    status: Option<u16>,
-    endpoint: Option<SocketAddr>,
-    cause: Option<std::io::Error>,
+    pub status: Option<u16>,
+    pub endpoint: Option<SocketAddr>,
+    pub cause: Option<String>,
+    relayed: Option<Box<Relayed>>,
     id: RequestId,
 }
 
-/// Returns the failure, if the proxy had to answer or to abort.
+/// A request that is fit to be matched, and what is known of it beside its head.
+pub(super) struct Exchange<'a> {
+    pub connection: &'a Connection,
+    pub timer: &'a mut Timer,
+    pub record: &'a mut Record,
+    pub started: Instant,
+    pub host: &'a str,
+    pub origin: Origin,
+    /// The forwarding headers, until something needs them in the head.
+    pub added: &'a [Field<'a>],
+    pub expects_continue: bool,
+    pub upgrade: bool,
+}
+
+impl Exchange<'_> {
+    pub fn move_added_into(&mut self, head: &mut RequestHeader) -> Result<(), Broken> {
+        for (name, value) in std::mem::take(&mut self.added) {
+            head.append_header(Bytes::copy_from_slice(name.as_bytes()), *value)?;
+        }
+        Ok(())
+    }
+}
+
+impl Record {
+    /// The rule's filters apply to our own answers too: without CORS headers, a page could not see a 503.
+    pub fn filter(&self, head: &mut ResponseHeader) -> Result<(), Broken> {
+        let mut filters = self.rule.iter().flat_map(|rule| rule.filters_with(self.choice));
+        filters.try_for_each(|filter| filter.on_response(head, self.page.as_ref()))
+    }
+}
+
+/// Returns the failure, if the proxy had to refuse or to abort.
 pub(super) async fn serve(
     client: &mut impl Client,
     connection: &Connection,
@@ -46,20 +77,30 @@ pub(super) async fn serve(
 ) -> Option<Failure> {
     let started = Instant::now();
     let mut record = Record { id: RequestId::new(), ..Record::default() };
-    let failure = handle(client, connection, timer, started, &mut record).await.err();
-    if let (Some(failure), None) = (failure, record.status) {
-        record.status = Some(failure.status());
-        fail(client, failure, timer, |_| Ok(())).await;
+    let mut why = None;
+    if let Err(mut reply) = handle(client, connection, timer, started, &mut record).await {
+        why = Some(reply.why);
+        record.cause = reply.cause.take().map(String::from).or(record.cause.take());
+        if record.status.is_none() {
+            record.status = Some(reply.status);
+            Box::pin(reply.send(client, timer, |head| record.filter(head))).await;
+        }
     }
     let gateway = &connection.port.gateway;
     gateway.metrics.request(started.elapsed());
     let status = record.status.unwrap_or_default();
     record.rule.as_ref().map_or(&gateway.metrics.unrouted, |rule| &rule.route.responses).count(status);
-    if let Some(failure) = failure {
-        gateway.metrics.failure(failure.reason());
-        log(connection, client.head(), &record, failure);
+    match why? {
+        Why::Meant(reason) => {
+            gateway.metrics.answer(reason);
+            None
+        }
+        Why::Failed(failure) => {
+            gateway.metrics.failure(failure.reason());
+            log(connection, client.head(), &record, failure);
+            Some(failure)
+        }
     }
-    failure
 }
 
 async fn handle(
@@ -68,114 +109,54 @@ async fn handle(
     timer: &mut Timer,
     started: Instant,
     record: &mut Record,
-) -> Result<(), Failure> {
+) -> Result<(), Reply> {
     let has_body = client.has_body();
-    let Prepared { authority, expects_continue, upgrade } = headers::prepare(client.head_mut(), has_body)?;
+    let authority = headers::authority(client.head_mut())?;
     let host = router::host(authority.to_str().unwrap_or_default());
+    let snapshot = connection.port.gateway.snapshot.load();
+    let listener = listener(&snapshot, connection, &host);
+    let frontend = listener.ok().and_then(|listener| listener.frontend.as_deref());
+    let trusted = frontend.and_then(|frontend| frontend.trusted_proxies.as_deref());
+    let relayed = trusted.and_then(|trusted| Relayed::read(connection, client.head(), trusted));
+    let prepared = headers::prepare(client.head_mut(), &authority, has_body, frontend);
+    record.relayed.clone_from(&relayed);
+    let (Prepared { expects_continue, upgrade }, listener) = (prepared?, listener?);
     let id = record.id;
-    let forwarding = Forwarding::new(connection, &authority, &id);
-    let mut added = forwarding.fields();
-    let entry = route(connection, &host, client.head(), added)?;
-    let rule = &**record.rule.insert(entry.target.clone());
-    let choice = rule.choose();
-    let filters = || rule.filters.iter().chain(choice.iter().flat_map(|choice| &choice.filters));
-
-    let session = choice.and_then(|choice| choice.session.as_deref());
-    let session =
-        session.map(|session| (session, session.read(&headers::request(client.head(), &host, added))));
-
-    let port = &connection.port;
-    let filtered = filters().next().is_some();
-    if filtered {
-        for (name, value) in std::mem::take(&mut added) {
-            client
-                .head_mut()
-                .append_header(Bytes::copy_from_slice(name.as_bytes()), *value)
-                .map_err(Broken::from)?;
-        }
+    let forwarding = Forwarding::new(connection, &authority, &id, relayed.as_deref());
+    let (added, origin) = (forwarding.fields(), forwarding.origin);
+    if let Some(relayed) = &relayed {
+        relayed.restore(client.head_mut())?;
     }
-    let uri = filtered.then(|| client.head().uri.clone());
-    let matched = Matched {
-        scheme: if connection.tls.is_some() { Scheme::Https } else { Scheme::Http },
+    let mut exchange = Exchange {
+        connection,
+        timer,
+        record,
+        started,
         host: &host,
-        port: port.number,
-        path: uri.as_ref().map_or("", http::Uri::path),
-        prefix_len: entry.prefix_len(),
-        origin: uri.as_ref().and_then(|_| client.head().headers.get(header::ORIGIN).cloned()),
-        has_body,
+        origin,
+        added,
+        expects_continue,
         upgrade,
-        grpc: rule.grpc,
-        ends: connection.ends,
     };
-    let on_response =
-        |head: &mut ResponseHeader| filters().try_for_each(|filter| filter.on_response(head, &matched));
-    let mut copies = Vec::new();
-    for filter in filters() {
-        if let Some(mut head) = filter.on_request(client.head_mut(), &matched, &mut copies)? {
-            on_response(&mut head)?;
-            record.status = Some(head.status.as_u16());
-            return reply(client, &head, Bytes::new(), timer).await.map_err(|_| Failure::ClientGone);
-        }
+    let Some(entry) = unguarded(&snapshot, listener, &headers::request(client.head(), &host, added))? else {
+        let scene = (Arc::clone(&snapshot), listener.clone());
+        drop(snapshot);
+        return Box::pin(guard::serve(client, &mut exchange, scene)).await;
+    };
+    drop(snapshot);
+    let mut routed = Routed::new(&mut exchange, client, &entry)?;
+    for filter in routed.filters() {
+        routed.apply(filter, client)?;
     }
-
-    let failure = match choice.and_then(|choice| Some((choice.backend.as_ref()?, choice))) {
-        None => Failure::InvalidBackend,
-        Some((backend, choice)) => {
-            let grant = choice.needs.as_deref();
-            let lease = Lease { gateway: &port.gateway, port: port.number, udp: false, host: &host, grant };
-            let watchdog = Watchdog::new(timer, started, rule.request_timeout, Some(lease));
-            let plan = Plan {
-                backend,
-                fallback: &choice.fallback,
-                pinned: session.as_ref().and_then(|(_, tokens)| tokens.endpoint),
-                ends: connection.ends,
-                own_pools: Some(&connection.pools),
-                added,
-                grpc: rule.grpc,
-                upgrade,
-                expects_continue,
-                retry: rule.retry.as_ref(),
-                attempt_timeout: rule.backend_timeout,
-            };
-            let mut forward = Forward::new(client, plan, Upload::new(has_body, copies), watchdog);
-            let answer = forward.answer().await;
-            (record.endpoint, record.cause) = (forward.endpoint, forward.cause.take());
-            if let retries @ 1.. = forward.retries.made() {
-                port.gateway.metrics.retries.inc_by(retries.into());
-            }
-            match answer {
-                Ok(mut answer) => {
-                    let endpoint = answer.endpoint();
-                    if let Some((session, tokens)) =
-                        session.filter(|(session, tokens)| session.must_answer(tokens, endpoint))
-                    {
-                        let pin = |head| session.answer(head, tokens, endpoint, connection.tls.is_some());
-                        answer.head_mut().and_then(pin).map_err(|_| Failure::BadResponse)?;
-                    }
-                    if filtered {
-                        answer.head_mut().and_then(on_response).map_err(|_| Failure::BadResponse)?;
-                    }
-                    record.status = Some(answer.status());
-                    return forward.relay(answer).await;
-                }
-                Err(failure) => failure,
-            }
-        }
-    };
-    // The rule's filters apply to our own answers too: without CORS headers, a page could not see a 503.
-    record.status = Some(failure.status());
-    fail(client, failure, timer, on_response).await;
-    Err(failure)
+    routed.forward(&mut exchange, client, Shape::default()).await
 }
 
-/// Chooses one listener first, and searches only its routes.
-fn route(
+/// Chooses one listener first, so that only its routes are searched.
+fn listener<'a>(
+    snapshot: &'a Snapshot,
     connection: &Connection,
     host: &str,
-    head: &RequestHeader,
-    added: &[Field<'_>],
-) -> Result<Arc<Entry<Arc<Rule>>>, Failure> {
-    let snapshot = connection.port.gateway.snapshot.load();
+) -> Result<&'a Arc<Listener>, Failure> {
     let select = |name| snapshot.listener(connection.port.number, false, name);
     let listener = select(host).ok_or(Failure::NoRoute)?;
     let is_its_own = match &connection.tls {
@@ -187,51 +168,27 @@ fn route(
                 && listener.tls.as_ref().is_none_or(|tls| tls.admits(peer))
         }
     };
-    if !is_its_own {
-        return Err(Failure::Misdirected);
-    }
-    if listener.closed {
-        return Err(Failure::InvalidListener);
-    }
-    listener.router.route(&headers::request(head, host, added)).cloned().ok_or(Failure::NoRoute)
-}
-
-async fn fail(
-    client: &mut impl Client,
-    failure: Failure,
-    timer: &mut Timer,
-    filter: impl Fn(&mut ResponseHeader) -> Result<(), Broken>,
-) {
-    if matches!(failure, Failure::BadRequest | Failure::Connect) {
-        client.distrust();
-    }
-    let response = failure
-        .response(Some(client.head()))
-        .and_then(|(mut head, body)| filter(&mut head).map(|()| (head, body)));
-    match response {
-        Ok((head, body)) if failure != Failure::ClientGone => _ = reply(client, &head, body, timer).await,
-        _ => client.abort(),
+    match (is_its_own, listener.closed) {
+        (false, _) => Err(Failure::Misdirected),
+        (_, true) => Err(Failure::InvalidListener),
+        _ => Ok(listener),
     }
 }
 
-async fn reply(
-    client: &mut impl Client,
-    head: &ResponseHeader,
-    body: Bytes,
-    timer: &mut Timer,
-) -> Result<(), Broken> {
-    let has_body = !body.is_empty() && client.head().method != Method::HEAD;
-    client.discard_arrived_body();
-    client.send_head(head, has_body)?;
-    if has_body {
-        client.send(Frame::Last(body))?;
+/// The match of a request that no policy or guarding filter has a say in.
+fn unguarded(
+    snapshot: &Snapshot,
+    listener: &Listener,
+    request: &router::Request<'_>,
+) -> Result<Option<Arc<Entry<Arc<Rule>>>>, Failure> {
+    if listener.guards.is_some()
+        || (listener.frontend.is_some() && request.path.contains("//"))
+        || (snapshot.has_guarded_rules && router::is_ambiguous(request.path))
+    {
+        return Ok(None);
     }
-    let deadline = Instant::now() + limits::HEAD_TIMEOUT;
-    let flushed = poll_fn(|cx| match client.poll_flush(cx) {
-        Poll::Pending => timer.poll_until(cx, deadline).map(|()| Err(Broken)),
-        flushed @ Poll::Ready(_) => flushed,
-    });
-    flushed.await.inspect_err(|_| client.abort())
+    let entry = listener.router.route(request).ok_or(Failure::NoRoute)?;
+    Ok((!entry.target.is_guarded).then(|| entry.clone()))
 }
 
 /// The query is left out, since it may hold a credential.
@@ -239,20 +196,21 @@ fn log(connection: &Connection, head: &RequestHeader, record: &Record, failure: 
     if failure.status() < 500 && !tracing::enabled!(tracing::Level::DEBUG) || !telemetry::may_log() {
         return;
     }
-    let text = |name| head.headers.get(name).and_then(|value: &http::HeaderValue| value.to_str().ok());
+    let text = |name| head.headers.get(name).and_then(|value: &HeaderValue| value.to_str().ok());
+    let relayed = record.relayed.as_deref();
     tracing::warn!(
         gateway = &*connection.port.gateway.name,
         route = record.rule.as_ref().map(|rule| &*rule.route.name),
         rule = record.rule.as_ref().and_then(|rule| rule.name.as_deref()),
-        client = %connection.ends.client.ip(),
+        client = %relayed.map_or(connection.ends, |relayed| relayed.origin.ends).client.ip(),
         method = head.method.as_str(),
         host = text("host"),
         path = head.uri.path(),
-        request_id = text("x-request-id").unwrap_or(record.id.as_str()),
+        request_id = text("x-request-id").or(relayed.and_then(Relayed::id)).unwrap_or(record.id.as_str()),
         endpoint = record.endpoint.map(tracing::field::display),
         status = record.status,
         reason = failure.reason(),
-        cause = record.cause.as_ref().map(ToString::to_string),
+        cause = record.cause.as_deref(),
         "a request failed",
     );
 }

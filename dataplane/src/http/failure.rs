@@ -1,11 +1,5 @@
 //! Why the proxy answered, or ended a stream, itself.
 
-use bytes::Bytes;
-use http::{HeaderValue, StatusCode, Version, header};
-use pingora_http::{RequestHeader, ResponseHeader};
-
-use crate::body::Broken;
-
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Failure {
     BadRequest,
@@ -28,6 +22,19 @@ pub(crate) enum Failure {
     Idle,
     Revoked,
     Drained,
+    AmbiguousPath,
+    Unauthenticated,
+    Forbidden,
+    AddressDenied,
+    BodyTimeout,
+    BodyTooLarge,
+    RateLimited,
+    Injected,
+    InvalidPolicy,
+    ExtensionFailed,
+    AuthUnavailable,
+    TooManyConnections,
+    BadProxyHeader,
     ClientGone,
 }
 
@@ -55,6 +62,19 @@ impl Failure {
             Self::BackendTimeout => (504, "backend_timeout"),
             Self::Idle => (504, "idle_timeout"),
             Self::Revoked => (500, "revoked"),
+            Self::AmbiguousPath => (400, "ambiguous_path"),
+            Self::Unauthenticated => (401, "unauthenticated"),
+            Self::Forbidden => (403, "forbidden"),
+            Self::AddressDenied => (403, "address_denied"),
+            Self::BodyTimeout => (408, "body_timeout"),
+            Self::BodyTooLarge => (413, "body_too_large"),
+            Self::RateLimited => (429, "rate_limited"),
+            Self::Injected => (500, "fault_injected"),
+            Self::InvalidPolicy => (500, "invalid_policy"),
+            Self::ExtensionFailed => (500, "extension_failed"),
+            Self::AuthUnavailable => (503, "auth_unavailable"),
+            Self::TooManyConnections => (503, "too_many_connections"),
+            Self::BadProxyHeader => (400, "bad_proxy_header"),
             // Never sent. nginx's logs have made the number known.
             Self::ClientGone => (499, "client_gone"),
         }
@@ -67,35 +87,4 @@ impl Failure {
     pub fn reason(self) -> &'static str {
         self.describe().1
     }
-
-    /// The answer, in gRPC's terms if the request is a gRPC call.
-    pub(super) fn response(self, request: Option<&RequestHeader>) -> Result<(ResponseHeader, Bytes), Broken> {
-        if request.is_some_and(is_grpc) {
-            const UNAVAILABLE: u16 = 14;
-            let code = match self.status() {
-                404 => 12,
-                504 => 4,
-                400 => 13,
-                _ => UNAVAILABLE,
-            };
-            let mut head = ResponseHeader::build_no_case(StatusCode::OK, None)?;
-            head.insert_header(header::CONTENT_TYPE, "application/grpc")?;
-            head.insert_header("grpc-status", code)?;
-            head.insert_header("grpc-message", self.reason())?;
-            return Ok((head, Bytes::new()));
-        }
-        let body = Bytes::from(format!("{}\n", self.reason()));
-        let mut head = ResponseHeader::build_no_case(self.status(), None)?;
-        head.insert_header(header::CONTENT_TYPE, HeaderValue::from_static("text/plain"))?;
-        head.set_content_length(body.len())?;
-        Ok((head, body))
-    }
-}
-
-fn is_grpc(request: &RequestHeader) -> bool {
-    let subtype = request
-        .headers
-        .get(header::CONTENT_TYPE)
-        .and_then(|value| value.as_bytes().strip_prefix(b"application/grpc"));
-    request.version == Version::HTTP_2 && matches!(subtype, Some([] | [b'+' | b';', ..]))
 }

@@ -4,15 +4,19 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use http::{HeaderName, HeaderValue, header};
+use http::{HeaderName, HeaderValue, Uri, header};
 use pingora_http::{RequestHeader, ResponseHeader};
 use propylon_ir::{self as ir, Name, PathEdit, Scheme};
 
 use super::cors::Cors;
+use super::forwarding::Origin;
 use super::headers::set_path;
 use super::mirror::{Copy, Mirror};
+use super::policy::Authz;
+use super::reply::Reply;
+use super::{Client, Failure};
 use crate::body::Broken;
-use crate::upstream::{Backend, Ends};
+use crate::upstream::Backend;
 
 pub(crate) enum Filter {
     RequestHeaders(HeaderEdits),
@@ -21,6 +25,7 @@ pub(crate) enum Filter {
     Rewrite(ir::Rewrite),
     Mirror(Mirror),
     Cors(Box<Cors>),
+    ExternalAuth(Box<Authz>),
 }
 
 pub(crate) struct HeaderEdits {
@@ -32,16 +37,15 @@ pub(crate) struct HeaderEdits {
 
 /// What filters know of the request as it was matched, whatever earlier ones have done to it.
 pub(super) struct Matched<'a> {
-    pub scheme: Scheme,
+    pub origin: Origin,
     pub host: &'a str,
-    pub port: u16,
-    pub path: &'a str,
+    /// Kept only for a rule that has filters.
+    pub uri: Option<Uri>,
     pub prefix_len: usize,
-    pub origin: Option<HeaderValue>,
-    pub has_body: bool,
+    /// The header `Origin`.
+    pub page: Option<HeaderValue>,
     pub upgrade: bool,
     pub grpc: bool,
-    pub ends: Ends,
 }
 
 /// Pingora's two heads have these methods, and no trait for them.
@@ -69,21 +73,39 @@ impl Filter {
                     Self::Mirror(Mirror::new(mirror, backends.get(&mirror.backend).cloned()))
                 }
                 ir::Filter::Cors(cors) => Self::Cors(Box::new(Cors::new(cors)?)),
+                ir::Filter::ExternalAuth(auth) => Self::ExternalAuth(Box::new(Authz::new(auth, backends)?)),
             })
         };
-        compile().map_err(|Broken| "a filter has a header that is invalid".into())
+        compile().map_err(|Broken| "a filter has an invalid header, or lacks its service".into())
     }
 
-    /// Returns a response if the filter answers the request itself.
+    /// The one filter that takes time, which [`guard`](super::guard) runs.
+    pub fn authz(&self) -> Option<&Authz> {
+        if let Self::ExternalAuth(authz) = self { Some(authz) } else { None }
+    }
+
     pub(super) fn on_request(
         &self,
-        head: &mut RequestHeader,
+        client: &mut impl Client,
         matched: &Matched<'_>,
         copies: &mut Vec<Copy>,
-    ) -> Result<Option<ResponseHeader>, Broken> {
+    ) -> Result<(), Reply> {
+        let has_body = client.has_body();
+        self.edit_request(client.head_mut(), has_body, matched, copies)?.map_or(Ok(()), Err)
+    }
+
+    /// Returns a reply if the filter answers the request itself.
+    fn edit_request(
+        &self,
+        head: &mut RequestHeader,
+        has_body: bool,
+        matched: &Matched<'_>,
+        copies: &mut Vec<Copy>,
+    ) -> Result<Option<Reply>, Broken> {
         match self {
             Self::RequestHeaders(edits) => edit_headers!(head, edits),
             Self::ResponseHeaders(_) => {}
+            Self::ExternalAuth(_) => return Ok(Some(Failure::InvalidPolicy.into())),
             Self::Redirect(redirect) => return matched.redirect(redirect, head.uri.query()).map(Some),
             Self::Rewrite(rewrite) => {
                 if let Some(hostname) = &rewrite.hostname {
@@ -93,17 +115,25 @@ impl Filter {
                     set_path(head, &matched.edit_path(edit))?;
                 }
             }
-            Self::Mirror(mirror) => copies.extend(mirror.start(head, matched)),
-            Self::Cors(cors) => return cors.preflight(head, matched.origin.as_ref()),
+            Self::Mirror(mirror) => copies.extend(mirror.start(head, has_body, matched)),
+            Self::Cors(cors) => return Ok(cors.preflight(head, matched.page.as_ref())),
         }
         Ok(None)
     }
 
-    pub(super) fn on_response(&self, head: &mut ResponseHeader, matched: &Matched<'_>) -> Result<(), Broken> {
+    pub(super) fn on_response(
+        &self,
+        head: &mut ResponseHeader,
+        page: Option<&HeaderValue>,
+    ) -> Result<(), Broken> {
         match self {
             Self::ResponseHeaders(edits) => edit_headers!(head, edits),
-            Self::Cors(cors) => cors.annotate(head, matched.origin.as_ref())?,
-            Self::RequestHeaders(_) | Self::Redirect(_) | Self::Rewrite(_) | Self::Mirror(_) => {}
+            Self::Cors(cors) => cors.annotate(head, page)?,
+            Self::RequestHeaders(_)
+            | Self::Redirect(_)
+            | Self::Rewrite(_)
+            | Self::Mirror(_)
+            | Self::ExternalAuth(_) => {}
         }
         Ok(())
     }
@@ -124,28 +154,42 @@ impl HeaderEdits {
 }
 
 impl Matched<'_> {
+    fn path(&self) -> &str {
+        self.uri.as_ref().map_or("", Uri::path)
+    }
+
+    /// What follows the prefix. The path may have slashes that the match saw merged.
+    fn rest(&self) -> &str {
+        let path = self.path();
+        let mut seen = path
+            .char_indices()
+            .filter(|(at, _)| !path.get(..=*at).is_some_and(|start| start.ends_with("//")));
+        seen.nth(self.prefix_len).and_then(|(at, _)| path.get(at..)).unwrap_or_default()
+    }
+
     fn edit_path(&self, edit: &PathEdit) -> String {
         let path = match edit {
             PathEdit::Full(path) => path.clone(),
             PathEdit::Prefix(prefix) => {
-                format!("{prefix}{}", self.path.get(self.prefix_len..).unwrap_or_default())
+                format!("{prefix}{}", self.rest())
             }
         };
         if path.is_empty() { "/".into() } else { path }
     }
 
-    fn redirect(&self, spec: &ir::Redirect, query: Option<&str>) -> Result<ResponseHeader, Broken> {
-        let scheme = spec.scheme.unwrap_or(self.scheme);
+    fn redirect(&self, spec: &ir::Redirect, query: Option<&str>) -> Result<Reply, Broken> {
+        let scheme = spec.scheme.unwrap_or(self.origin.scheme);
         let host = Some(spec.hostname.as_deref().unwrap_or(self.host))
             .filter(|host| !host.is_empty())
             .ok_or(Broken)?;
-        let port = spec.port.or(spec.scheme.map(Scheme::default_port)).unwrap_or(self.port);
+        let port = spec.port.or(spec.scheme.map(Scheme::default_port)).unwrap_or(self.origin.port);
         let port = if port == scheme.default_port() { String::new() } else { format!(":{port}") };
-        let path = spec.path.as_ref().map_or_else(|| self.path.to_owned(), |edit| self.edit_path(edit));
+        let path = spec.path.as_ref().map_or_else(|| self.path().to_owned(), |edit| self.edit_path(edit));
         let query = query.map(|query| format!("?{query}")).unwrap_or_default();
-        let mut head = ResponseHeader::build_no_case(spec.status, None)?;
-        head.insert_header(header::LOCATION, format!("{}://{host}{port}{path}{query}", scheme.as_str()))?;
-        head.set_content_length(0)?;
-        Ok(head)
+        Ok(Reply::redirect(
+            "redirect",
+            spec.status,
+            &format!("{}://{host}{port}{path}{query}", scheme.as_str()),
+        ))
     }
 }

@@ -42,7 +42,23 @@ pub(super) struct Plan<'a> {
     pub attempt_timeout: Option<Duration>,
 }
 
-impl Plan<'_> {
+impl<'a> Plan<'a> {
+    pub fn plain(backend: &'a Arc<Backend>, ends: Ends, grpc: bool) -> Self {
+        Self {
+            backend,
+            fallback: &[],
+            pinned: None,
+            ends,
+            own_pools: None,
+            added: &[],
+            grpc,
+            upgrade: false,
+            expects_continue: false,
+            retry: None,
+            attempt_timeout: None,
+        }
+    }
+
     fn is_http2(&self, members: &Members) -> bool {
         (members.spec.http2 || self.grpc) && !self.upgrade
     }
@@ -117,8 +133,9 @@ impl<'a, C: Client> Forward<'a, C> {
                 .as_ref()
                 .map_or_else(|setback| setback.outcome, |answer| Some(Outcome::Status(answer.status())));
             let outcome = outcome.filter(|_| self.upload.can_rewind());
-            let by_default = || constraint.is_some() || backend.budget.try_retry(Instant::now());
-            let Some(pause) = outcome.and_then(|outcome| self.retries.after(outcome, by_default)) else {
+            let percent = self.plan.retry.and_then(|retry| retry.budget_percent);
+            let affordable = || constraint.is_some() || backend.budget.try_retry(percent, Instant::now());
+            let Some(pause) = outcome.and_then(|outcome| self.retries.after(outcome, affordable)) else {
                 return result.map_err(|setback| setback.failure);
             };
             // Moving on from an endpoint that could not be reached adds nothing to the backend's load.

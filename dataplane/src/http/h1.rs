@@ -14,6 +14,7 @@ use tokio::time::{Instant, timeout};
 
 use super::chunks::Chunks;
 use super::headers::HOP_BY_HOP;
+use super::reply::Reply;
 use super::{Client, Failure, exchange};
 use crate::body::{Broken, Frame, Sink, Source, at_once, poll_once};
 use crate::connection::Connection;
@@ -48,7 +49,7 @@ pub(crate) async fn serve(wire: Wire, connection: &Connection) {
         session.set_pipelining_enabled(true);
         session.set_close_on_response_before_downstream_finish(false);
         wire.tap();
-        let read = read_head(&mut session, &wire, &connection.port, &mut timer).await;
+        let read = read_head(&mut session, &wire, connection, &mut timer).await;
         let chunks = match read.and_then(|begun| begun.then(|| vet(&session, &wire.untap())).transpose()) {
             Ok(Some(chunks)) => chunks,
             Ok(None) => break false,
@@ -86,9 +87,10 @@ pub(crate) async fn serve(wire: Wire, connection: &Connection) {
 async fn read_head(
     session: &mut HttpSession,
     wire: &Wire,
-    port: &Port,
+    connection: &Connection,
     timer: &mut Timer,
 ) -> Result<bool, Failure> {
+    let (port, bounds) = (&connection.port, &connection.bounds);
     wire.reset_counts();
     let size = {
         let mut read = pin!(session.read_request());
@@ -96,17 +98,20 @@ async fn read_head(
         let (mut since, mut begun) = (Instant::now(), false);
         poll_fn(|cx| {
             if let Poll::Ready(result) = read.as_mut().poll(cx) {
-                return Poll::Ready(result.or_else(|error| classify(&error, wire)));
+                return Poll::Ready(
+                    result.or_else(|error| classify(&error, wire.counts().read > bounds.head_size)),
+                );
             }
             match wire.counts().read {
-                size if size > limits::HEAD_SIZE => return Poll::Ready(Err(Failure::HeadTooLarge)),
+                size if size > bounds.head_size => return Poll::Ready(Err(Failure::HeadTooLarge)),
                 1.. if !begun => (since, begun, give_way) = (Instant::now(), true, None),
                 _ => {}
             }
+            let patience = if begun { bounds.head_timeout } else { bounds.idle_timeout };
             // A connection in steady use is never closed between requests, where the client could not
             // tell whether its next one ran. It learns of a drain from `Connection: close`.
             if give_way.is_none() {
-                std::task::ready!(timer.poll_until(cx, since + limits::GIVE_WAY_AFTER));
+                std::task::ready!(timer.poll_until(cx, since + patience.min(limits::GIVE_WAY_AFTER)));
             }
             let asked = give_way
                 .get_or_insert_with(|| Box::pin(asked_to_leave(port, begun)))
@@ -114,10 +119,7 @@ async fn read_head(
                 .poll(cx)
                 .is_ready();
             if !asked {
-                std::task::ready!(timer.poll_until(
-                    cx,
-                    since + if begun { limits::HEAD_TIMEOUT } else { limits::KEEPALIVE_TIMEOUT }
-                ));
+                std::task::ready!(timer.poll_until(cx, since + patience));
             }
             Poll::Ready(if begun { Err(Failure::HeadTimeout) } else { Ok(None) })
         })
@@ -125,7 +127,7 @@ async fn read_head(
     };
     match size {
         None => Ok(false),
-        Some(size) if size > limits::HEAD_SIZE => Err(Failure::HeadTooLarge),
+        Some(size) if size > bounds.head_size => Err(Failure::HeadTooLarge),
         Some(_) => Ok(true),
     }
 }
@@ -137,11 +139,11 @@ async fn asked_to_leave(port: &Port, request_begun: bool) {
     }
 }
 
-fn classify(error: &pingora_core::Error, wire: &Wire) -> Result<Option<usize>, Failure> {
+fn classify(error: &pingora_core::Error, too_long: bool) -> Result<Option<usize>, Failure> {
     let too_many = error.root_cause().downcast_ref() == Some(&httparse::Error::TooManyHeaders);
     match error.etype() {
         ErrorType::ConnectionClosed | ErrorType::ReadError => Ok(None),
-        _ if too_many || wire.counts().read > limits::HEAD_SIZE => Err(Failure::HeadTooLarge),
+        _ if too_many || too_long => Err(Failure::HeadTooLarge),
         _ => Err(Failure::BadRequest),
     }
 }
@@ -168,7 +170,7 @@ fn vet(session: &HttpSession, received: &[u8]) -> Result<Option<Chunks>, Failure
 }
 
 fn refuse(session: &mut HttpSession, failure: Failure) -> Result<(), Broken> {
-    let (head, body) = failure.response(None)?;
+    let (head, body) = Reply::from(failure).render(None)?;
     session.set_server_keepalive(None);
     at_once(session.write_response_header(Box::new(head)))?;
     at_once(session.write_body(&body)).map(drop)

@@ -27,13 +27,15 @@ use crate::wire::Wire;
 
 pub(crate) async fn serve(wire: Wire, connection: &Connection) {
     let mut options = default_h2_options();
-    options.max_concurrent_streams(limits::HTTP2_STREAMS).max_send_buffer_size(limits::HEAD_SIZE);
+    let bounds = &connection.bounds;
+    options.max_concurrent_streams(bounds.http2_streams).max_send_buffer_size(limits::HEAD_SIZE);
+    options.max_header_list_size(bounds.head_size.try_into().unwrap_or(u32::MAX));
     options
         .initial_window_size(limits::HTTP2_STREAM_WINDOW)
         .initial_connection_window_size(8 * limits::HTTP2_STREAM_WINDOW);
     // A page that is left at once cancels all its streams before we have taken any.
-    options.max_pending_accept_reset_streams(limits::HTTP2_STREAMS as usize);
-    let Ok(Ok(mut server)) = timeout(limits::HEAD_TIMEOUT, options.handshake::<_, Bytes>(wire)).await else {
+    options.max_pending_accept_reset_streams(bounds.http2_streams as usize);
+    let Ok(Ok(mut server)) = timeout(bounds.head_timeout, options.handshake::<_, Bytes>(wire)).await else {
         return;
     };
 
@@ -46,7 +48,8 @@ pub(crate) async fn serve(wire: Wire, connection: &Connection) {
         loop {
             while let Poll::Ready(Some(failure)) = streams.poll_next_unpin(cx) {
                 idle_since = Instant::now();
-                if failure == Some(Failure::ClientGone) && cancels.is_flood(idle_since) {
+                if failure == Some(Failure::ClientGone) && cancels.is_flood(idle_since, bounds.http2_streams)
+                {
                     server.abrupt_shutdown(Reason::ENHANCE_YOUR_CALM);
                 }
             }
@@ -62,7 +65,9 @@ pub(crate) async fn serve(wire: Wire, connection: &Connection) {
             let mut leave = !leaving && closing.as_mut().poll(cx).is_ready();
             if streams.is_empty() && !leave {
                 if crowded.is_none() {
-                    ready!(timer.poll_until(cx, idle_since + limits::GIVE_WAY_AFTER));
+                    ready!(
+                        timer.poll_until(cx, idle_since + bounds.idle_timeout.min(limits::GIVE_WAY_AFTER))
+                    );
                 }
                 if crowded
                     .get_or_insert_with(|| Box::pin(connection.port.workers.crowded.notified()))
@@ -76,7 +81,7 @@ pub(crate) async fn serve(wire: Wire, connection: &Connection) {
                 }
                 ready!(timer.poll_until(
                     cx,
-                    idle_since + if leaving { limits::HEAD_TIMEOUT } else { limits::KEEPALIVE_TIMEOUT }
+                    idle_since + if leaving { limits::HEAD_TIMEOUT } else { bounds.idle_timeout }
                 ));
                 if leaving {
                     return Poll::Ready(());
@@ -104,12 +109,12 @@ struct Cancels {
 }
 
 impl Cancels {
-    fn is_flood(&mut self, now: Instant) -> bool {
+    fn is_flood(&mut self, now: Instant, streams: u32) -> bool {
         if now - self.since > Duration::from_secs(1) {
             (self.since, self.count) = (now, 0);
         }
         self.count += 1;
-        self.count > limits::HTTP2_CANCELS_PER_SECOND
+        self.count > limits::HTTP2_CANCELS_PER_SECOND.max(2 * streams)
     }
 }
 

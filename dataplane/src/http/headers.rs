@@ -5,9 +5,10 @@ use http::uri::{Authority, PathAndQuery};
 use http::{HeaderMap, HeaderName, HeaderValue, Method, Uri, Version, header};
 use pingora_core::protocols::http::authority::validate_request_authority;
 use pingora_http::{RequestHeader, ResponseHeader};
+use propylon_ir::{Frontend, Scheme};
 
 use super::Failure;
-use super::forwarding::is_forwarding;
+use super::forwarding::{is_forwarding, looks_like};
 use crate::body::Broken;
 use crate::fields::{Field, is_among};
 use crate::{limits, router};
@@ -25,25 +26,19 @@ impl From<Broken> for Failure {
 
 /// What [`prepare`] learnt of a request.
 pub(super) struct Prepared {
-    /// As the client sent it. Empty for HTTP/1.0 without one.
-    pub authority: HeaderValue,
     pub expects_continue: bool,
     pub upgrade: bool,
 }
 
 /// Makes a request fit to be matched and forwarded: one Host, a normalised path in origin form, nothing
 /// that belongs to the client's connection, and no forwarding header.
-pub(super) fn prepare(head: &mut RequestHeader, has_body: bool) -> Result<Prepared, Failure> {
-    if head.method == Method::CONNECT {
-        return Err(Failure::Connect);
-    }
-    // Pingora has the same limit for HTTP/1.
-    let pieces = || head.headers.get_all(header::COOKIE).iter().skip(1).count();
-    if head.headers.len() > limits::HEADERS && head.headers.len() - pieces() > limits::HEADERS {
-        return Err(Failure::HeadTooLarge);
-    }
-    let authority = authority(head)?;
-    normalize_target(head)?;
+pub(super) fn prepare(
+    head: &mut RequestHeader,
+    authority: &HeaderValue,
+    has_body: bool,
+    frontend: Option<&Frontend>,
+) -> Result<Prepared, Failure> {
+    normalize_target(head, frontend)?;
     if head.headers.contains_key(header::CONTENT_LENGTH) && !has_one_plain_length(&head.headers) {
         return Err(Failure::BadRequest);
     }
@@ -62,14 +57,14 @@ pub(super) fn prepare(head: &mut RequestHeader, has_body: bool) -> Result<Prepar
     for name in unwanted(&head.headers, |name| name == header::EXPECT || is_forwarding(name.as_str())) {
         head.remove_header(&name);
     }
-    let prepared = Prepared { authority, expects_continue, upgrade: upgrade.is_some() };
-    add_ours(head, &prepared, upgrade, takes_trailers, has_body)?;
+    let prepared = Prepared { expects_continue, upgrade: upgrade.is_some() };
+    add_ours(head, authority, upgrade, takes_trailers, has_body)?;
     Ok(prepared)
 }
 
 fn add_ours(
     head: &mut RequestHeader,
-    prepared: &Prepared,
+    authority: &HeaderValue,
     upgrade: Option<HeaderValue>,
     takes_trailers: bool,
     has_body: bool,
@@ -92,13 +87,22 @@ fn add_ours(
             head.headers.get_all(header::COOKIE).iter().map(HeaderValue::as_bytes).collect();
         head.insert_header(header::COOKIE, cookies.join(&b"; "[..]))?;
     }
-    if prepared.authority.is_empty() {
+    if authority.is_empty() {
         head.insert_header(header::HOST, "localhost")?;
     }
     Ok(())
 }
 
-fn authority(head: &mut RequestHeader) -> Result<HeaderValue, Failure> {
+/// As the client sent it, and empty for HTTP/1.0 without one. What is no request to serve is refused here.
+pub(super) fn authority(head: &mut RequestHeader) -> Result<HeaderValue, Failure> {
+    if head.method == Method::CONNECT {
+        return Err(Failure::Connect);
+    }
+    // Pingora has the same limit for HTTP/1.
+    let pieces = || head.headers.get_all(header::COOKIE).iter().skip(1).count();
+    if head.headers.len() > limits::HEADERS && head.headers.len() - pieces() > limits::HEADERS {
+        return Err(Failure::HeadTooLarge);
+    }
     if head.version == Version::HTTP_2 {
         // Pingora has already done this for HTTP/1: one Host at most, which agrees with the target.
         validate_request_authority(head).map_err(Broken::from)?;
@@ -130,7 +134,7 @@ fn is_authority(text: &[u8]) -> bool {
     name_length > 0 && text.len() <= MAX_AUTHORITY && port_is_valid
 }
 
-fn normalize_target(head: &mut RequestHeader) -> Result<(), Failure> {
+fn normalize_target(head: &mut RequestHeader, frontend: Option<&Frontend>) -> Result<(), Failure> {
     let raw = head.raw_path();
     let absolute = head.uri.scheme().is_some()
         || [&b"http://"[..], b"https://"]
@@ -139,7 +143,7 @@ fn normalize_target(head: &mut RequestHeader) -> Result<(), Failure> {
     if !head.raw_path_is_utf8() || !(absolute || raw.starts_with(b"/")) {
         return Err(Failure::BadRequest);
     }
-    let path = router::path(head.uri.path()).ok_or(Failure::BadRequest)?;
+    let path = router::forwarded_path(head.uri.path(), frontend).ok_or(Failure::BadRequest)?;
     if let Some(path) = (path != head.uri.path()).then(|| path.into_owned()) {
         set_path(head, &path)?;
     } else if absolute {
@@ -158,11 +162,30 @@ pub(super) fn request<'a>(
     router::Request { host, path, query, method: &head.method, headers: &head.headers, added }
 }
 
+/// The start of the request's URL, such as `https://shop.example.com`.
+pub(super) fn site(head: &RequestHeader, scheme: Scheme) -> String {
+    let host = head.headers.get(header::HOST).and_then(|host| host.to_str().ok()).unwrap_or_default();
+    format!("{}://{}", scheme.as_str(), host.to_ascii_lowercase())
+}
+
+/// The path and the query.
+pub(super) fn target(head: &RequestHeader) -> &str {
+    head.uri.path_and_query().map_or("/", PathAndQuery::as_str)
+}
+
 /// Replaces the path, and keeps the query as it came.
 pub(super) fn set_path(head: &mut RequestHeader, path: &str) -> Result<(), Broken> {
     let target = head.uri.query().map_or_else(|| path.to_owned(), |query| format!("{path}?{query}"));
     head.set_uri(PathAndQuery::from_maybe_shared(Bytes::from(target))?.into());
     Ok(())
+}
+
+/// Removes these headers, under every spelling that a backend could take for them.
+pub(super) fn remove_alike(head: &mut RequestHeader, names: &[HeaderName]) {
+    let is_alike = |name: &&HeaderName| names.iter().any(|each| looks_like(name.as_str(), each.as_str()));
+    for name in head.headers.keys().filter(is_alike).cloned().collect::<Vec<_>>() {
+        head.remove_header(&name);
+    }
 }
 
 /// Whether a backend's head is fit for a client once its [`HOP_BY_HOP`] headers are left out, as nearly all are.

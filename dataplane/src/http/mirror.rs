@@ -51,31 +51,19 @@ impl Mirror {
         }
     }
 
-    pub(super) fn start(&self, head: &RequestHeader, matched: &Matched<'_>) -> Option<Copy> {
+    pub(super) fn start(&self, head: &RequestHeader, has_body: bool, matched: &Matched<'_>) -> Option<Copy> {
         let backend = self
             .backend
             .clone()
             .filter(|_| !matched.upgrade && self.share.next(self.denominator) < self.numerator)?;
         let permit = self.backlog.clone().try_acquire_many_owned(COPY_COST).ok()?;
         let (frames, receiver) = mpsc::unbounded_channel();
-        let mut shadow = Shadow { head: head.clone(), has_body: matched.has_body, frames: receiver };
-        let (grpc, ends) = (matched.grpc, matched.ends);
+        let mut shadow = Shadow { head: head.clone(), has_body, frames: receiver };
+        let (grpc, ends) = (matched.grpc, matched.origin.ends);
         tokio::spawn(async move {
             let mut timer = Timer::default();
             let watchdog = Watchdog::new(&mut timer, Instant::now(), Some(limits::MIRROR_TIMEOUT), None);
-            let plan = Plan {
-                backend: &backend,
-                fallback: &[],
-                pinned: None,
-                ends,
-                own_pools: None,
-                added: &[],
-                grpc,
-                upgrade: false,
-                expects_continue: false,
-                retry: None,
-                attempt_timeout: None,
-            };
+            let plan = Plan::plain(&backend, ends, grpc);
             let upload = Upload::new(shadow.has_body, Vec::new());
             let mut forward = Forward::new(&mut shadow, plan, upload, watchdog);
             if let Ok(answer) = forward.answer().await {

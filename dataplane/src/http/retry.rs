@@ -48,19 +48,20 @@ impl<'a> Retries<'a> {
         self.made -= 1;
     }
 
-    /// The pause before the next attempt, if there is to be one. Only default retries ask the `budget`.
+    /// The pause before the next attempt, if there is to be one. A rule's own retries never ask the `budget`.
     pub fn after(&mut self, outcome: Outcome, budget: impl FnOnce() -> bool) -> Option<Duration> {
-        let again = match (self.rule, outcome) {
+        let is_budgeted =
+            outcome != Outcome::Unsent && self.rule.is_none_or(|rule| rule.budget_percent.is_some());
+        let wanted = match (self.rule, outcome) {
             (Some(rule), _) if self.made >= rule.attempts => false,
             (Some(_), Outcome::Unsent) => true,
             (Some(_), Outcome::Unanswered | Outcome::TimedOut) => self.idempotent,
             (Some(rule), Outcome::Status(status)) => rule.codes.contains(&status),
             (None, Outcome::Unsent) => (self.made as usize) < limits::ENDPOINTS_TRIED - 1,
-            (None, Outcome::Unanswered) => {
-                self.idempotent && !std::mem::replace(&mut self.resent, true) && budget()
-            }
+            (None, Outcome::Unanswered) => self.idempotent && !std::mem::replace(&mut self.resent, true),
             (None, Outcome::TimedOut | Outcome::Status(_)) => false,
         };
+        let again = wanted && (!is_budgeted || budget());
         self.made += u32::from(again);
         let base = self.rule.map_or(0, |rule| rule.backoff_ms);
         again.then(|| {
@@ -92,7 +93,7 @@ mod tests {
 
     #[test]
     fn a_rule_replaces_the_defaults_and_their_budget() {
-        let mut rule = ir::Retry { attempts: 3, codes: vec![503], backoff_ms: 25 };
+        let mut rule = ir::Retry { attempts: 3, codes: vec![503], backoff_ms: 25, budget_percent: None };
         assert_eq!(count(Some(&rule), true, Outcome::Unanswered, false), 3);
         assert_eq!(count(Some(&rule), false, Outcome::Status(503), false), 3);
         assert_eq!(count(Some(&rule), false, Outcome::Status(500), false), 0);
@@ -103,7 +104,7 @@ mod tests {
 
     #[test]
     fn the_back_off_is_never_below_the_rules_and_is_capped() {
-        let rule = ir::Retry { attempts: 200, codes: vec![], backoff_ms: 25 };
+        let rule = ir::Retry { attempts: 200, codes: vec![], backoff_ms: 25, budget_percent: None };
         let mut retries = Retries::new(Some(&rule), true);
         let pauses: Vec<_> = std::iter::from_fn(|| retries.after(Outcome::Unsent, || true))
             .map(|pause| pause.as_millis())

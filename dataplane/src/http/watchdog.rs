@@ -21,6 +21,8 @@ pub(super) struct Watchdog<'a> {
     request: Option<Instant>,
     attempt: Option<Instant>,
     active: Instant,
+    /// Set if a policy gives it, and it then holds beside the deadlines.
+    idle: Option<Duration>,
     /// The lease, and when to begin watching it.
     unwatched: Option<(Lease<'a>, Instant)>,
     lost: Option<BoxFuture<'a, ()>>,
@@ -41,10 +43,15 @@ impl<'a> Watchdog<'a> {
             request: timeout.map(|timeout| started + timeout),
             attempt: None,
             active: started,
+            idle: None,
             unwatched,
             lost: None,
             drained: None,
         }
+    }
+
+    pub fn set_idle_timeout(&mut self, timeout: Duration) {
+        (self.idle, self.active) = (Some(timeout), Instant::now());
     }
 
     pub fn set_attempt_timeout(&mut self, timeout: Option<Duration>) {
@@ -76,8 +83,13 @@ impl<'a> Watchdog<'a> {
                 }
                 (Some(request), _) => (request, Some(Failure::RequestTimeout)),
                 (None, Some(attempt)) => (attempt, Some(Failure::BackendTimeout)),
-                (None, None) => (self.active + limits::IDLE_TIMEOUT, Some(Failure::Idle)),
+                (None, None) => {
+                    (self.active + self.idle.unwrap_or(limits::IDLE_TIMEOUT), Some(Failure::Idle))
+                }
             };
+            if let Some(end) = self.idle.map(|idle| self.active + idle).filter(|end| *end < next.0) {
+                next = (end, Some(Failure::Idle));
+            }
             if let Some((_, from)) = self.unwatched.filter(|(_, from)| *from < next.0) {
                 next = (from, None);
             }

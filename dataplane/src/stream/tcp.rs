@@ -22,21 +22,26 @@ use crate::wire::Wire;
 pub(crate) async fn serve(client: Wire, listener: Arc<Listener>, name: &str, connection: &Connection) {
     let (rule, terminated) =
         (super::rule(&listener, name).cloned(), listener.protocol == Protocol::TlsTerminate);
+    let admitted = rule.as_ref().ok_or(Failure::NoRoute).and_then(|rule| {
+        let chain = super::admit(&connection.port, &listener, rule, connection.ends.client.ip())?;
+        Ok((rule, chain.idle_timeout().unwrap_or(limits::TCP_IDLE_TIMEOUT)))
+    });
     // It holds every route of its snapshot, which a long stream must not keep alive.
     drop(listener);
-    if let Err(failure) = relay(client, rule.as_deref(), terminated, name, connection).await {
+    let relayed = async { relay(client, admitted?, terminated, name, connection).await };
+    if let Err(failure) = relayed.await {
         super::report(&connection.port, connection.ends.client.ip(), rule.as_ref(), failure);
     }
 }
 
 async fn relay(
     client: Wire,
-    rule: Option<&Rule>,
+    (rule, idle_timeout): (&Arc<Rule>, Duration),
     terminated: bool,
     host: &str,
     connection: &Connection,
 ) -> Result<(), Failure> {
-    let choice = rule.ok_or(Failure::NoRoute)?.choose().ok_or(Failure::InvalidBackend)?;
+    let choice = rule.choice(rule.draw()).ok_or(Failure::InvalidBackend)?;
     let search = Search::new(choice.backend.as_ref().ok_or(Failure::InvalidBackend)?, &choice.fallback);
     let (backend, seat, drain) = connect(search, terminated, connection.ends).await?;
     let mut drained = drain.map(|(backend, grace)| Box::pin(backend.drained(seat.endpoint.address, grace)));
@@ -57,7 +62,7 @@ async fn relay(
         if up.take_moved() | down.take_moved() {
             active = Instant::now();
         }
-        if timer.poll_until(cx, active + limits::TCP_IDLE_TIMEOUT).is_ready() {
+        if timer.poll_until(cx, active + idle_timeout).is_ready() {
             return Poll::Ready(Err(Failure::Idle));
         }
         if drained.as_mut().is_some_and(|drained| drained.as_mut().poll(cx).is_ready()) {

@@ -90,13 +90,17 @@ fn expire(sessions: &mut LruCache<SocketAddr, Session>, port: &Port) {
 
 fn open(front: &Arc<UdpSocket>, client: SocketAddr, port: &Port) -> Option<Session> {
     let snapshot = port.gateway.snapshot.load();
-    let rule = snapshot.listener(port.number, true, "").and_then(|listener| super::rule(listener, ""));
-    let session = rule.ok_or(Failure::NoRoute).and_then(|rule| connect(rule, front, client));
+    let listener = snapshot.listener(port.number, true, "");
+    let rule = listener.and_then(|listener| super::rule(listener, ""));
+    let session = listener.zip(rule).ok_or(Failure::NoRoute).and_then(|(listener, rule)| {
+        super::admit(port, listener, rule, client.ip().to_canonical())?;
+        connect(rule, front, client)
+    });
     session.map_err(|failure| super::report(port, client.ip().to_canonical(), rule, failure)).ok()
 }
 
 fn connect(rule: &Rule, front: &Arc<UdpSocket>, client: SocketAddr) -> Result<Session, Failure> {
-    let choice = rule.choose().ok_or(Failure::InvalidBackend)?;
+    let choice = rule.choice(rule.draw()).ok_or(Failure::InvalidBackend)?;
     let search = Search::new(choice.backend.as_ref().ok_or(Failure::InvalidBackend)?, &choice.fallback);
     let ends = Ends::new(client, front.local_addr().map_err(|_| Failure::Unreachable)?);
     let backend = search.backend().clone();

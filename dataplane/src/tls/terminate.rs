@@ -26,13 +26,14 @@ use crate::limits;
 static TICKETER: LazyLock<Option<Arc<dyn ProducesTickets>>> = LazyLock::new(|| Ticketer::new().ok());
 
 /// Reads a whole ClientHello, however it is split. The bytes are for a backend that terminates itself.
-pub(crate) async fn read_hello(socket: &mut TcpStream) -> Option<(Accepted, BytesMut)> {
-    let (mut acceptor, mut bytes) = (Acceptor::default(), BytesMut::new());
-    while bytes.len() < limits::HEAD_SIZE {
-        let known = bytes.len();
-        bytes.reserve(2048);
-        socket.read_buf(&mut bytes).await.ok().filter(|read| *read > 0)?;
-        let mut fresh = bytes.get(known..)?;
+pub(crate) async fn read_hello(socket: &mut TcpStream, mut bytes: BytesMut) -> Option<(Accepted, BytesMut)> {
+    let (mut acceptor, mut known) = (Acceptor::default(), 0);
+    while known < limits::HEAD_SIZE {
+        if known == bytes.len() {
+            bytes.reserve(2048);
+            socket.read_buf(&mut bytes).await.ok().filter(|read| *read > 0)?;
+        }
+        let mut fresh = bytes.get(std::mem::replace(&mut known, bytes.len())..)?;
         while !fresh.is_empty() {
             acceptor.read_tls(&mut fresh).ok().filter(|read| *read > 0)?;
         }
@@ -63,8 +64,10 @@ impl Terminator {
     pub fn new(spec: &ir::Listener) -> Result<Self, String> {
         let certificates =
             spec.certificates.iter().map(|each| each.load().map(Arc::new)).collect::<Result<_, _>>()?;
+        let frontend = spec.frontend.clone().unwrap_or_default();
+        let server = ir::tls::server_for(&frontend)?;
         let (builder, verifier) = match &spec.client_validation {
-            None => (ir::tls::server().with_no_client_auth(), None),
+            None => (server.with_no_client_auth(), None),
             Some(validation) => {
                 let roots = Arc::new(validation.authorities.load()?);
                 let strict = WebPkiClientVerifier::builder_with_provider(roots, ir::tls::provider())
@@ -72,15 +75,14 @@ impl Terminator {
                     .map_err(|error| error.to_string())?;
                 let used =
                     if validation.optional { Arc::new(Lenient(strict.clone())) } else { strict.clone() };
-                (
-                    ir::tls::server().with_client_cert_verifier(used),
-                    Some(strict).filter(|_| !validation.optional),
-                )
+                (server.with_client_cert_verifier(used), Some(strict).filter(|_| !validation.optional))
             }
         };
         let mut config = builder.with_cert_resolver(Arc::new(Certificates(certificates)));
         if spec.protocol == Protocol::Https {
-            config.alpn_protocols = vec![b"h2".into(), b"http/1.1".into(), b"http/1.0".into()];
+            let usual = || ["h2", "http/1.1", "http/1.0"].map(String::from).into();
+            let offered = frontend.alpn.filter(|names| !names.is_empty()).unwrap_or_else(usual);
+            config.alpn_protocols = offered.into_iter().map(String::into_bytes).collect();
         }
         // Tickets take no memory for each listener. A resumed session skips the client's certificate,
         // so a listener that asks for one resumes none.

@@ -1,5 +1,6 @@
 //! One port of a Service: its members as they change, and the state that outlasts them.
 
+use std::io;
 use std::net::SocketAddr;
 use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, OnceLock};
@@ -19,6 +20,7 @@ use super::rate::Rate;
 use super::{Members, Registry, SharedPools, dns};
 use crate::limits;
 use crate::share::Share;
+use crate::wire::Wire;
 
 pub(crate) struct Backend {
     pub name: Name,
@@ -73,6 +75,38 @@ impl Backend {
         }
     }
 
+    /// For an outside host that no route names, such as an identity provider's.
+    pub fn outside(external: ir::External, tls: bool, registry: &Arc<Registry>) -> Arc<Self> {
+        let backend = Arc::new(Self::new(format!("{}:{}", external.host, external.port).into()));
+        let hostname = external.host.clone();
+        let tls = tls.then(|| ir::BackendTls {
+            hostname,
+            authorities: None,
+            dns_names: Vec::new(),
+            uris: Vec::new(),
+        });
+        let inputs = Inputs {
+            spec: ir::Backend { tls: tls.map(Box::new), ..ir::Backend::default() }.into(),
+            endpoints: ir::Endpoints { external: Some(external.into()), ..ir::Endpoints::default() }.into(),
+            ..Inputs::default()
+        };
+        backend.configure(inputs, registry);
+        backend
+    }
+
+    /// A connection of the proxy's own, to any endpoint that takes it.
+    pub async fn connect(&self) -> io::Result<Wire> {
+        let members = self.members().await;
+        let mut last = io::Error::other("it has no address that may be called");
+        for member in members.all.iter().filter(|_| !members.closed) {
+            match members.dial(None).connect(member.endpoint.address, None).await {
+                Ok(wire) => return Ok(wire),
+                Err(error) => last = error,
+            }
+        }
+        Err(last)
+    }
+
     pub fn state(&self) -> &State {
         self.state.get_or_init(Box::default)
     }
@@ -115,6 +149,8 @@ impl Backend {
     fn publish(&self, config: &Config, registry: &Registry) {
         let addresses = config.resolved.as_ref().unwrap_or(&config.inputs.endpoints.addresses);
         let mut members = Members::new(&self.name, &config.inputs, addresses, &self.members.load(), registry);
+        members.outside =
+            config.inputs.endpoints.external.as_ref().map(|external| external.host.as_str().into());
         members.resolving = config.dns.is_some() && config.resolved.is_none();
         self.members.store(Arc::new(members));
         self.published.notify_waiters();

@@ -10,7 +10,7 @@ use tokio::time::Instant;
 use super::rate::uptime;
 use crate::limits;
 
-/// For default retries. It costs a request one addition.
+/// For default retries, and a RoutePolicy's. It costs a request one addition.
 #[derive(Default)]
 pub(crate) struct Budget {
     /// Since the window opened.
@@ -24,15 +24,19 @@ impl Budget {
         self.requests.fetch_add(1, Ordering::Relaxed);
     }
 
-    pub fn try_retry(&self, now: Instant) -> bool {
+    /// With a policy's `percent`, or else the default.
+    pub fn try_retry(&self, percent: Option<u32>, now: Instant) -> bool {
+        let (floor, percent) = percent.map_or((limits::RETRY_FLOOR, limits::RETRY_PERCENT), |percent| {
+            (limits::POLICY_RETRY_FLOOR, percent)
+        });
         let mut window = self.window.lock();
         window.take_if(|(opened, _)| now - *opened >= Duration::from_secs(1));
         let (_, retries) = window.get_or_insert_with(|| {
             self.requests.store(0, Ordering::Relaxed);
             (now, 0)
         });
-        let earned = self.requests.load(Ordering::Relaxed).saturating_mul(limits::RETRY_PERCENT) / 100;
-        let allowed = *retries < limits::RETRY_FLOOR + earned;
+        let earned = self.requests.load(Ordering::Relaxed).saturating_mul(percent) / 100;
+        let allowed = *retries < floor + earned;
         *retries += u32::from(allowed);
         allowed
     }
@@ -110,7 +114,7 @@ mod tests {
     #[test]
     fn retries_get_a_floor_and_a_share_of_each_seconds_requests() {
         let (budget, start) = (Budget::default(), Instant::now());
-        let allowed = |now| (0..1000).take_while(|_| budget.try_retry(now)).count();
+        let allowed = |now| (0..1000).take_while(|_| budget.try_retry(None, now)).count();
         assert_eq!(allowed(start), 100);
         (0..1000).for_each(|_| budget.count_request());
         assert_eq!(allowed(start), 200);

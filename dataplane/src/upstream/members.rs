@@ -29,6 +29,8 @@ pub(crate) struct Members {
     pub tls: Option<Arc<Originator>>,
     /// It must be called over TLS, and cannot be.
     pub closed: bool,
+    /// The name of an outside host.
+    pub outside: Option<Box<str>>,
     pub(super) resolving: bool,
     /// By address.
     pub(super) all: Box<[Member]>,

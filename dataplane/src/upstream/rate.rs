@@ -9,7 +9,7 @@ use tokio::time::Instant;
 const SECOND: u64 = 1_000_000_000;
 
 /// The time since some moment before the first call.
-pub(super) fn uptime(now: Instant) -> Duration {
+pub(crate) fn uptime(now: Instant) -> Duration {
     static START: LazyLock<Instant> = LazyLock::new(Instant::now);
     now.saturating_duration_since(*START)
 }

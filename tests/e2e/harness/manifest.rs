@@ -17,7 +17,8 @@ fn split(name: &str) -> (&str, &str) {
 pub fn object(kind: &str, name: &str, fields: &str) -> String {
     let version = match kind {
         "Service" | "Secret" | "ConfigMap" => "v1",
-        "HealthCheckPolicy" | "BackendPolicy" => "propylon.dev/v1alpha1",
+        "HealthCheckPolicy" | "BackendPolicy" | "GatewayParameters" | "GatewayPolicy" | "RoutePolicy"
+        | "AccessPolicy" | "ExtensionPolicy" => "propylon.dev/v1alpha1",
         "XBackend" | "XBackendTrafficPolicy" => "gateway.networking.x-k8s.io/v1alpha1",
         "ServiceImport" => "multicluster.x-k8s.io/v1alpha1",
         _ => "gateway.networking.k8s.io/v1",
@@ -139,4 +140,24 @@ pub fn policy(kind: &str, service: &str, fields: &str) -> String {
 /// The BackendPolicy of the Service `app`.
 pub fn app_policy(fields: &str) -> String {
     policy("BackendPolicy", "app", fields)
+}
+
+/// A policy on a target such as `Gateway gateway`, `HTTPRoute app` or, with a section, `HTTPRoute app cart`.
+pub fn attach(kind: &str, name: &str, target: &str, fields: &str) -> String {
+    let parts = ["kind", "name", "sectionName"].iter().zip(target.split(' '));
+    let target = parts.map(|(field, value)| format!("{field}: {value}")).collect::<Vec<_>>().join(", ");
+    spec(kind, name, &format!("targetRefs: [{{group: gateway.networking.k8s.io, {target}}}], {fields}"))
+}
+
+pub fn on_gateway(kind: &str, fields: &str) -> String {
+    attach(kind, "wide", "Gateway gateway", fields)
+}
+
+/// On the HTTPRoute `app`.
+pub fn on_route(kind: &str, fields: &str) -> String {
+    attach(kind, "own", "HTTPRoute app", fields)
+}
+
+pub fn secret(name: &str, entries: &serde_json::Value) -> String {
+    object("Secret", name, &format!("stringData: {entries}"))
 }

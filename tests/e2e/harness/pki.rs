@@ -9,7 +9,7 @@ use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, 
 use rustls::crypto::{CryptoProvider, aws_lc_rs};
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::server::WebPkiClientVerifier;
-use rustls::{ClientConfig, RootCertStore, ServerConfig};
+use rustls::{CipherSuite, ClientConfig, RootCertStore, ServerConfig, SupportedProtocolVersion};
 use serde_json::json;
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
@@ -77,6 +77,18 @@ impl Authority {
 
     pub fn dialer(&self) -> Dialer {
         self.dialer_as(None)
+    }
+
+    /// With one version, and perhaps one cipher.
+    pub fn narrow_dialer(
+        &self,
+        version: &'static SupportedProtocolVersion,
+        cipher: Option<CipherSuite>,
+    ) -> Dialer {
+        let mut provider = aws_lc_rs::default_provider();
+        provider.cipher_suites.retain(|suite| cipher.is_none_or(|cipher| cipher == suite.suite()));
+        let builder = ClientConfig::builder_with_provider(provider.into()).with_protocol_versions(&[version]);
+        Dialer(builder.unwrap().with_root_certificates(self.roots()).with_no_client_auth())
     }
 
     pub fn dialer_as(&self, identity: Option<&Identity>) -> Dialer {

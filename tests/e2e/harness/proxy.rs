@@ -12,7 +12,7 @@ use http::Version;
 use rustix::process::{Pid, Signal, WaitOptions, kill_process, waitpid};
 use serde_json::Value;
 use tempfile::TempDir;
-use tokio::net::TcpStream;
+use tokio::net::{TcpSocket, TcpStream};
 
 use super::{ADMIN, Ask, Backend, Client, HTTP, Raw, Reply, Shares, app_route, eventually, fresh_ip, get};
 
@@ -184,6 +184,17 @@ impl Proxy {
 
     pub async fn client(&self, version: Version) -> Client {
         Client::connect(self.at(HTTP), version).await
+    }
+
+    /// The reply to a client with this address.
+    pub async fn send_from(&self, source: IpAddr, ask: Ask) -> Reply {
+        Client::over(self.connect_from(source, HTTP).await, Version::HTTP_11).await.unwrap().send(ask).await
+    }
+
+    pub async fn connect_from(&self, source: IpAddr, port: u16) -> TcpStream {
+        let socket = TcpSocket::new_v4().unwrap();
+        socket.bind((source, 0).into()).unwrap();
+        socket.connect(self.at(port)).await.unwrap()
     }
 
     pub async fn raw(&self, port: u16) -> Raw {

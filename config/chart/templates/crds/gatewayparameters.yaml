@@ -91,6 +91,48 @@ spec:
                   parameters may set it, so that the author of a Gateway cannot run arbitrary pods.
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
+              rateLimitStore:
+                description: >-
+                  The Redis or Valkey server in which proxies count rate limits of the scope
+                  Global.
+                nullable: true
+                properties:
+                  address:
+                    description: >-
+                      Its host and port. Unless a GatewayClass's parameters give it, the
+                      administrator must allow the host.
+                    maxLength: 260
+                    minLength: 1
+                    type: string
+                  secretRef:
+                    description: A Secret with the key password, and perhaps username.
+                    nullable: true
+                    properties:
+                      name:
+                        description: Its name.
+                        maxLength: 253
+                        minLength: 1
+                        type: string
+                      namespace:
+                        description: >-
+                          Its namespace, which only a GatewayClass's parameters may give. The default is
+                          the Gateway's.
+                        maxLength: 63
+                        minLength: 1
+                        nullable: true
+                        type: string
+                    required:
+                    - name
+                    type: object
+                  tls:
+                    description: >-
+                      Whether to connect over TLS, and verify it by the system's roots. The default
+                      is false.
+                    nullable: true
+                    type: boolean
+                required:
+                - address
+                type: object
               replicas:
                 description: The number of proxies, unless autoscaling is set. The default is 2.
                 format: int32

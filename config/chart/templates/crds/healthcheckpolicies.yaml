@@ -125,7 +125,7 @@ spec:
                       minLength: 1
                       type: string
                     sectionName:
-                      description: "One part of the target: for a Service, the name of a port."
+                      description: "One part of the target: the name of a port, a listener or a rule."
                       maxLength: 253
                       minLength: 1
                       nullable: true
@@ -202,9 +202,9 @@ spec:
                       - namespace
                       type: object
                     conditions:
-                      description: >-
-                        Accepted, with the reason Accepted, Conflicted, Invalid or TargetNotFound, and
-                        perhaps ResolvedRefs.
+                      description: |-
+                        Accepted, with the reason Accepted, Conflicted, Invalid or TargetNotFound, and perhaps
+                        ResolvedRefs and propylon.dev/Overridden.
                       items:
                         description: >-
                           Condition contains details for one aspect of the current state of this API

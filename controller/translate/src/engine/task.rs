@@ -8,8 +8,7 @@ use propylon_ir::{Name, Resource};
 
 use super::reader::Reader;
 use crate::backend::{ServicePort, xbackend};
-use crate::fault::Fault;
-use crate::gateway::{self, Conflicts, ListenerId, Listeners, Parent};
+use crate::gateway::{self, Conflicts, ListenerId, Listeners, Parent, Settings};
 use crate::policy::Policy;
 use crate::status::{Detail, Status};
 use crate::workload::{Provision, Selection};
@@ -24,12 +23,14 @@ pub(crate) enum Task {
     Parent(Key),
     Conflicts(Key),
     Overlaps(Key),
+    XBackend(Key),
+    Policy(Key),
     Listeners(Key),
     Settings(Key),
     Workload(Key),
-    XBackend(Key),
-    Policy(Key),
     Route(Key),
+    /// Of a policy that listeners or rules name.
+    PolicyConfig(Key),
     /// Of a namespace that has routes.
     Grants(Arc<str>),
     /// Of a port that routes use.
@@ -65,6 +66,7 @@ impl Task {
     pub fn of_topic(topic: &Topic) -> Option<Self> {
         match topic {
             Topic::GatewaysOfNamespace(namespace) => Some(Self::Grants(namespace.clone())),
+            Topic::GatewaysOfPolicy(policy) => Some(Self::PolicyConfig(policy.clone())),
             Topic::GatewaysOfPort(port) => Some(Self::Backend(port.clone())),
             _ => None,
         }
@@ -87,6 +89,7 @@ impl Task {
             | Self::PolicyStatus(key)
             | Self::ParentStatus(key) => Ok(key),
             Self::Grants(namespace) => Err(Topic::GatewaysOfNamespace(namespace.clone())),
+            Self::PolicyConfig(policy) => Err(Topic::GatewaysOfPolicy(policy.clone())),
             Self::Backend(port) => Err(Topic::GatewaysOfPort(port.clone())),
         }
     }
@@ -109,6 +112,7 @@ impl Task {
             Self::XBackendStatus(key) => on(key, xbackend::status),
             Self::Policy(key) => on(key, policy::translate),
             Self::Route(key) => on(key, route::translate),
+            Self::PolicyConfig(key) => Some(policy::config(reader, key)),
             Self::Grants(namespace) => Some(grant::translate(reader, namespace)),
             Self::Backend(port) => Some(backend::translate(reader, port)),
             Self::PolicyStatus(key) => on(key, policy::status),
@@ -157,10 +161,9 @@ pub(crate) enum Fact {
     Conflicts(Conflicts),
     Overlaps(BTreeSet<ListenerId>),
     Listeners(Listeners),
-    /// What is wrong with the Gateway's client certificate.
-    Settings(Option<Fault>),
+    Settings(Settings),
     XBackend(Box<xbackend::Verdict>),
-    Policy(Policy),
+    Policy(Box<Policy>),
 }
 
 /// An entry in an index, made by an object or a task.
@@ -195,4 +198,8 @@ pub(crate) enum Topic {
     /// The Gateways with a route that names the backend.
     GatewaysOfService(Key),
     GatewaysOfPort(ServicePort),
+    /// The Gateways with a listener or a rule that has the policy.
+    GatewaysOfPolicy(Key),
+    /// The policies that win over it somewhere, and the Gateways on whose ports it has no say.
+    Overriders(Key),
 }

@@ -12,12 +12,12 @@ use crate::fault::Fault;
 use crate::hostname;
 use crate::workload::Port;
 
-/// It names only the losers, so that a new ListenerSet rarely changes it.
+/// It names only the losers and the leaders, so that a new ListenerSet rarely changes it.
 #[derive(Debug, Default, PartialEq)]
 pub(crate) struct Conflicts {
     pub lost: BTreeMap<ListenerId, Fault>,
-    /// The ports of the listeners that remain.
-    pub ports: BTreeSet<Port>,
+    /// The ports of the listeners that remain, each with its first listener and that one's policies.
+    pub ports: BTreeMap<Port, (ListenerId, Vec<Key>)>,
 }
 
 impl Conflicts {
@@ -40,7 +40,13 @@ fn parents<'a>(reader: &Reader<'a>, gateway: &Key) -> Option<Vec<&'a Parent>> {
 fn seat(listener: &Listener) -> Option<Seat<'_>> {
     let protocol = listener.protocol?;
     let port = Port { number: listener.port, udp: protocol == Protocol::Udp };
-    Some(Seat { id: &listener.id, port, protocol, hostname: listener.hostname.as_deref() })
+    Some(Seat {
+        id: &listener.id,
+        port,
+        protocol,
+        hostname: listener.hostname.as_deref(),
+        policies: &listener.policies,
+    })
 }
 
 #[derive(Clone, Copy)]
@@ -49,6 +55,7 @@ struct Seat<'a> {
     port: Port,
     protocol: Protocol,
     hostname: Option<&'a str>,
+    policies: &'a [Key],
 }
 
 impl Seat<'_> {
@@ -98,7 +105,8 @@ pub(crate) fn conflicts(reader: &Reader<'_>, gateway: &Object) -> Option<Output>
             }
         }
     }
-    result.ports = by_port.into_keys().collect();
+    result.ports =
+        by_port.into_iter().map(|(port, seat)| (port, (seat.id.clone(), seat.policies.to_vec()))).collect();
     Some(Output::fact(Fact::Conflicts(result)))
 }
 

@@ -7,8 +7,8 @@ use propylon_ir::{Name, Protocol};
 
 use crate::engine::reader::Reader;
 use crate::fault::Fault;
-use crate::hostname;
 use crate::namespaces::Allowed;
+use crate::{hostname, policy};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct ListenerId {
@@ -35,10 +35,19 @@ pub(crate) struct Listener {
     /// Why it is not accepted.
     pub refusal: Option<Fault>,
     pub invalid_kinds: Option<Fault>,
+    /// From the least specific to the most.
+    pub policies: Vec<Key>,
 }
 
 impl Listener {
-    pub(super) fn new(reader: &Reader<'_>, parent: &Object, index: usize, spec: &spec::Listener) -> Self {
+    /// `above` are the policies of its whole parent.
+    pub(super) fn new(
+        reader: &Reader<'_>,
+        parent: &Object,
+        above: &[Key],
+        index: usize,
+        spec: &spec::Listener,
+    ) -> Self {
         let field = format!("listeners[{index}]");
         let protocol = protocol(spec, &field);
         let port = check_port(reader, spec, &field);
@@ -70,6 +79,7 @@ impl Listener {
             kinds,
             namespaces: namespaces.unwrap_or(Allowed::None),
             invalid_kinds,
+            policies: policy::attached(reader, above, &parent.key, Some(&spec.name)),
         }
     }
 }
@@ -118,6 +128,9 @@ fn check_consistency(spec: &spec::Listener, field: &str) -> Result<(), Fault> {
             return fault("hostname", "it must be a DNS name in lower case.");
         }
         _ => {}
+    }
+    if !spec.filters.requests.is_empty() && !matches!(protocol, "HTTP" | "HTTPS") {
+        return fault("filters", "only HTTP and HTTPS listeners take them. Remove them.");
     }
     let Some(tls) = &spec.tls else {
         return if matches!(protocol, "HTTPS" | "TLS") {

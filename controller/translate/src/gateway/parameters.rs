@@ -9,6 +9,7 @@ use crate::class::{self, Owner};
 use crate::engine::reader::Reader;
 use crate::fault::Fault;
 
+const FIELD: &str = "infrastructure.parametersRef";
 const DRAIN_DELAY: &str = "5s";
 const DRAIN_TIMEOUT: &str = "60s";
 
@@ -37,23 +38,32 @@ pub(crate) fn of_class(
     resolve(reader, &reference, &namespace, "parametersRef")
 }
 
-pub(super) fn of_gateway(
+/// The class's, and the Gateway's own.
+pub(super) fn layers(
     reader: &Reader<'_>,
     object: &Object,
     spec: &GatewaySpec,
-) -> Result<GatewayParametersSpec, Fault> {
-    const FIELD: &str = "infrastructure.parametersRef";
+) -> Result<(GatewayParametersSpec, Option<GatewayParametersSpec>), Fault> {
     let inherited = match class::owner(reader, &spec.gateway_class_name) {
         Owner::Us(class, spec) => {
             of_class(reader, class, spec).map_err(|fault| invalid(&class.key.to_string(), fault.message))?
         }
         Owner::Another | Owner::Nobody => GatewayParametersSpec::default(),
     };
-    let Some(reference) = &spec.infrastructure.parameters_ref else { return Ok(inherited) };
+    let Some(reference) = &spec.infrastructure.parameters_ref else { return Ok((inherited, None)) };
     let own = resolve(reader, reference, &object.key.namespace, FIELD)?;
     if own.pod_template.is_some() {
         return Err(invalid(FIELD, "only a GatewayClass's parameters may set podTemplate. Move it there."));
     }
+    Ok((inherited, Some(own)))
+}
+
+pub(super) fn of_gateway(
+    reader: &Reader<'_>,
+    object: &Object,
+    spec: &GatewaySpec,
+) -> Result<GatewayParametersSpec, Fault> {
+    let (inherited, own) = layers(reader, object, spec)?;
     let mut merged = json!(inherited);
     overlay(&mut merged, json!(own));
     serde_json::from_value(merged).map_err(|error| invalid(FIELD, error))
@@ -88,7 +98,7 @@ fn resolve(
     Ok((**parameters).clone())
 }
 
-fn overlay(base: &mut Value, over: Value) {
+pub(crate) fn overlay(base: &mut Value, over: Value) {
     match (base, over) {
         (_, Value::Null) => {}
         (Value::Object(base), Value::Object(over)) => {

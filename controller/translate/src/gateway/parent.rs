@@ -9,6 +9,7 @@ use crate::engine::reader::Reader;
 use crate::engine::task::{Fact, Output, Task};
 use crate::fault::Fault;
 use crate::namespaces::Allowed;
+use crate::policy;
 
 #[derive(Debug, PartialEq)]
 pub(crate) struct Parent {
@@ -19,6 +20,8 @@ pub(crate) struct Parent {
     /// It has a field that we do not understand, and which could guard access.
     pub closed: bool,
     pub listeners: Vec<Listener>,
+    /// For a ListenerSet, the policies that it has from its Gateway.
+    pub hosts_policies: Vec<Key>,
     pub allowed_sets: Allowed,
 }
 
@@ -41,8 +44,9 @@ pub(crate) fn parent(reader: &Reader<'_>, object: &Object) -> Option<Output> {
     Some(Output::fact(Fact::Parent(parent?)))
 }
 
-fn listeners(reader: &Reader<'_>, object: &Object, specs: &[spec::Listener]) -> Vec<Listener> {
-    specs.iter().enumerate().map(|(index, spec)| Listener::new(reader, object, index, spec)).collect()
+fn listeners(reader: &Reader<'_>, object: &Object, hosts: &[Key], specs: &[spec::Listener]) -> Vec<Listener> {
+    let above = policy::attached(reader, hosts, &object.key, None);
+    specs.iter().enumerate().map(|(index, spec)| Listener::new(reader, object, &above, index, spec)).collect()
 }
 
 fn gateway(reader: &Reader<'_>, object: &Object, spec: &GatewaySpec) -> Option<Parent> {
@@ -64,7 +68,8 @@ fn gateway(reader: &Reader<'_>, object: &Object, spec: &GatewaySpec) -> Option<P
         gateway: object.key.clone(),
         refusal: refusal.err(),
         closed: understood.is_err(),
-        listeners: listeners(reader, object, &spec.listeners),
+        listeners: listeners(reader, object, &[], &spec.listeners),
+        hosts_policies: Vec::new(),
         allowed_sets: understood.unwrap_or(Allowed::None),
     })
 }
@@ -88,9 +93,15 @@ fn listener_set(reader: &Reader<'_>, object: &Object, spec: &ListenerSetSpec) ->
     let inherited = gateway.refusal.as_ref().map(|_| {
         Fault::new("ParentNotAccepted", "parentRef", format!("{key} is not accepted. See its status."))
     });
+    let hosts_policies = policy::attached(reader, &[], &key, None);
     Some(Parent {
         closed: understood.is_err() || gateway.closed,
-        listeners: if allowed.is_ok() { listeners(reader, object, &spec.listeners) } else { Vec::new() },
+        listeners: if allowed.is_ok() {
+            listeners(reader, object, &hosts_policies, &spec.listeners)
+        } else {
+            Vec::new()
+        },
+        hosts_policies,
         refusal: allowed.and(understood).err().or(inherited),
         allowed_sets: Allowed::None,
         gateway: key,

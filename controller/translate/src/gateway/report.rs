@@ -4,7 +4,7 @@ use propylon_crds::Object;
 use propylon_crds::spec::GatewaySpec;
 
 use super::serve::{self, Verdict};
-use super::{Listeners, Parent, addresses, parameters};
+use super::{Listeners, Parent, Settings, addresses, parameters};
 use crate::engine::reader::Reader;
 use crate::engine::task::{Fact, Output, Task, Topic};
 use crate::fault::Fault;
@@ -39,8 +39,7 @@ impl Summary<'_> {
             conditions.extend(verdict.conflict.iter().map(|fault| Condition::warning("Conflicted", fault)));
             if matches!(overlaps, Some(Fact::Overlaps(all)) if all.contains(&listener.id)) {
                 let message = "it overlaps another listener's on this port. A client that reuses a connection across them gets 421.";
-                let warning = Condition::warning("OverlappingTLSConfig", &Fault::new("OverlappingHostnames", "hostname", message));
-                conditions.push(Condition { is_fault: false, ..warning });
+                conditions.push(Condition::note("OverlappingTLSConfig", &Fault::new("OverlappingHostnames", "hostname", message)));
             }
             status::Listener {
                 name: listener.name.clone(),
@@ -110,12 +109,12 @@ fn gateway(
         .or_else(|| summary.invalid().filter(|_| listener_sets == 0 && !summary.serves()));
     let trouble = reader.trouble(&object.key).map(|trouble| Fault::new("NoResources", "proxies", trouble));
     let idle = invalid.map(|fault| fault.because("Invalid")).or(trouble).or(assignment.unreachable);
-    let unresolved = match reader.fact(Task::Settings(object.key.clone())) {
-        Some(Fact::Settings(Some(fault))) => Some(fault.clone()),
-        _ => summary.naming("ListenersNotResolved", "these have references that do not resolve", |verdict| {
-            &verdict.unresolved
-        }),
-    };
+    let unresolved =
+        Settings::read(reader, &object.key).and_then(|settings| settings.unresolved.clone()).or_else(|| {
+            summary.naming("ListenersNotResolved", "these have references that do not resolve", |verdict| {
+                &verdict.unresolved
+            })
+        });
     let mut conditions = vec![
         accepted,
         Condition::unless("Programmed", idle.as_ref()),

@@ -1,4 +1,4 @@
-//! A parent's listeners with their certificates: what the proxy is told, and why one does not serve.
+//! A parent's listeners with their certificates, filters and policies: what the proxy is told, and why one does not serve.
 
 use std::sync::Arc;
 
@@ -6,6 +6,7 @@ use propylon_crds::spec::{self, FrontendValidation, GatewaySpec};
 use propylon_crds::{Body, Key, Kind, Object};
 use propylon_ir::{self as ir, Protocol, Resource};
 
+use super::guards::Guards;
 use super::{Conflicts, Parent};
 use crate::engine::reader::Reader;
 use crate::engine::task::{Claim, Fact, Output, Task, Topic};
@@ -52,31 +53,35 @@ pub(crate) fn listeners(reader: &Reader<'_>, object: &Object) -> Option<Output> 
         if listener.protocol == Some(Protocol::Https) {
             tls.resolve_validation(reader, &parent.gateway, gateway, listener.port);
         }
+        let guards = Guards::of(reader, object, parent, index, (listener, spec));
         let conflict = conflicts.lost.get(&listener.id).cloned();
         let refusal = listener
             .refusal
             .clone()
             .or(tls.refusal)
+            .or(guards.refusal.clone())
             .or_else(|| parent.refusal.clone().filter(|_| parent.closed));
         let invalid = refusal
             .clone()
-            .or_else(|| tls.unresolved.first().filter(|_| tls.certificates.is_empty()).cloned());
+            .or_else(|| tls.unresolved.first().filter(|_| tls.certificates.is_empty()).cloned())
+            .or_else(|| guards.unresolved.first().cloned());
         let verdict = Verdict {
             broken: conflict.clone().or(invalid.map(|fault| fault.because("Invalid"))),
             refusal: conflict.clone().or(refusal),
-            unresolved: Fault::join(tls.unresolved.iter().chain(&listener.invalid_kinds)),
+            unresolved: Fault::join(
+                tls.unresolved.iter().chain(&guards.unresolved).chain(&listener.invalid_kinds),
+            ),
             conflict,
         };
         if let (Some(protocol), None) = (listener.protocol, &verdict.conflict) {
             let closed = verdict.broken.is_some();
-            let lowered = ir::Listener {
-                port: listener.port,
-                protocol,
-                hostname: listener.hostname.clone(),
+            let mut lowered = ir::Listener {
                 certificates: if closed { Vec::new() } else { tls.certificates },
                 client_validation: tls.validation.filter(|_| !closed),
                 closed,
+                ..ir::Listener::new(listener.port, protocol, listener.hostname.clone())
             };
+            guards.lower(reader, &parent.gateway, conflicts, listener, &mut lowered, &mut output.claims);
             output.resources.push((
                 parent.gateway.clone(),
                 listener.id.name.clone(),

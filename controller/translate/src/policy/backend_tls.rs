@@ -7,7 +7,6 @@ use propylon_ir::BackendTls;
 use super::{Policy, Setting, invalid};
 use crate::engine::reader::Reader;
 use crate::fault::Fault;
-use crate::status::Condition;
 use crate::{hostname, pem};
 
 pub(super) fn lower(reader: &Reader<'_>, key: &Key, spec: &BackendTlsPolicySpec) -> Policy {
@@ -16,8 +15,7 @@ pub(super) fn lower(reader: &Reader<'_>, key: &Key, spec: &BackendTlsPolicySpec)
     if !spec.options.is_empty() {
         tls = tls.and(Err(invalid("options", "Propylon has no TLS options. Remove them.")));
     }
-    let resolved = Condition::unless("ResolvedRefs", Fault::join(&faults).as_ref());
-    Policy { setting: tls.map(Setting::Tls), resolved: Some(resolved) }
+    Policy::new(tls.map(Setting::Tls)).resolving(&faults)
 }
 
 /// The references that do not resolve are added to `unresolved`.

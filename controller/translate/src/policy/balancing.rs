@@ -14,7 +14,6 @@ use crate::backend::ServicePort;
 use crate::engine::reader::Reader;
 use crate::fault::Fault;
 use crate::session::Session;
-use crate::status::Condition;
 
 const UTILIZATIONS: [&str; 3] = ["cpu_utilization", "mem_utilization", "application_utilization"];
 
@@ -37,9 +36,8 @@ pub(super) fn lower(reader: &Reader<'_>, key: &Key, spec: &BackendPolicySpec) ->
             resolve(false).err().filter(|_| resolve(true).is_err())
         })
         .collect();
-    let resolved =
-        spec.fallback.as_ref().map(|_| Condition::unless("ResolvedRefs", Fault::join(&faults).as_ref()));
-    Policy { setting: balancing.map(|balancing| Setting::Balancing(Box::new(balancing))), resolved }
+    let policy = Policy::new(balancing.map(|balancing| Setting::Balancing(Box::new(balancing))));
+    if spec.fallback.is_some() { policy.resolving(&faults) } else { policy }
 }
 
 fn balancing(key: &Key, spec: &BackendPolicySpec) -> Result<Balancing, Fault> {

@@ -5,7 +5,7 @@ use propylon_crds::{Key, Kind};
 use propylon_ir::{Name, Reference, WeightedBackend};
 
 use super::rules::Lowering;
-use crate::backend::{Declared, ServicePort, Settings};
+use crate::backend::{self, Declared, ServicePort, Settings};
 use crate::engine::task::Topic;
 use crate::fault::Fault;
 use crate::grant;
@@ -53,28 +53,9 @@ impl<'a> Lowering<'a> {
     }
 
     fn follow(&mut self, reference: &BackendRef, field: &str) -> Option<(ServicePort, Settings<'a>)> {
-        let resolved =
-            self.permit(reference, field).and_then(|key| self.resolve(&key, reference.port, field));
+        let resolved = backend::permit(self.reader, &self.object.key, reference, field)
+            .and_then(|key| self.resolve(&key, reference.port, field));
         resolved.map_err(|fault| self.unresolved.push(fault)).ok()
-    }
-
-    fn permit(&self, reference: &BackendRef, field: &str) -> Result<Key, Fault> {
-        let route = &self.object.key;
-        match reference.key(&route.namespace) {
-            Ok(key) if key.kind == Kind::XBackend && key.namespace != route.namespace => Err(Fault::new(
-                "RefNotPermitted",
-                field,
-                format!("{key} is in another namespace. An XBackend must be in its route's."),
-            )),
-            Ok(key) if key.kind.is_backend() => grant::check(self.reader, route, &key, field).map(|()| key),
-            other => {
-                let kind = other.map_or_else(|kind| kind, |key| key.kind.to_string());
-                let message = format!(
-                    "{kind} is not supported as a backend. Use a Service, a ServiceImport or an XBackend."
-                );
-                Err(Fault::new("InvalidKind", field, message))
-            }
-        }
     }
 
     fn resolve(

@@ -8,7 +8,7 @@ use propylon_ir::{self as ir, Filter, HeaderEdits, Match, Path, PathEdit, Scheme
 use super::matches::is_path;
 use super::rules::Lowering;
 use crate::fault::Fault;
-use crate::hostname;
+use crate::{external_auth, hostname};
 
 /// Editing one of these would let a route desynchronise a connection that other routes share.
 pub(crate) const FRAMING_HEADERS: [&str; 7] =
@@ -60,12 +60,24 @@ impl Lowering<'_> {
                     };
                     Filter::Mirror(ir::Mirror { backend, numerator, denominator })
                 }
+                ("ExternalAuth", spec::Filter { external_auth: Some(spec), .. }) => {
+                    match external_auth::lower(
+                        self.reader,
+                        &self.object.key,
+                        spec,
+                        &at("externalAuth"),
+                        &mut self.uses,
+                    )? {
+                        Ok(auth) => Filter::ExternalAuth(Box::new(auth)),
+                        Err(fault) => {
+                            self.unresolved.push(fault);
+                            resolved = false;
+                            continue;
+                        }
+                    }
+                }
                 ("ExtensionRef", spec::Filter { extension_ref: Some(_), .. }) => {
-                    self.unresolved.push(Fault::new(
-                        "InvalidKind",
-                        at("extensionRef"),
-                        "Propylon has no extension filters. Remove it.",
-                    ));
+                    self.unresolved.push(Fault::no_extensions(&field));
                     resolved = false;
                     continue;
                 }
@@ -90,6 +102,7 @@ fn settings_in(spec: &spec::Filter) -> usize {
         spec.request_redirect.is_some(),
         spec.url_rewrite.is_some(),
         spec.cors.is_some(),
+        spec.external_auth.is_some(),
         spec.extension_ref.is_some(),
     ];
     present.into_iter().filter(|present| *present).count()

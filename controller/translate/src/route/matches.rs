@@ -26,16 +26,16 @@ impl Regexes {
                 format!("a route may have {MAX_REGEXES} regular expressions. Split it."),
             ));
         }
-        ir::regex(pattern).map(|_| pattern.to_owned()).map_err(|error| {
-            let error = error.to_string();
-            let cause =
-                error.lines().last().unwrap_or_default().trim_start_matches("error: ").trim_end_matches('.');
-            Fault::unsupported(
-                field,
-                format!("{pattern:?} is not a valid regular expression (RE2 syntax): {cause}."),
-            )
-        })
+        ir::regex(pattern)
+            .map(|_| pattern.to_owned())
+            .map_err(|error| Fault::unsupported(field, regex_fault(pattern, &error)))
     }
+}
+
+pub(crate) fn regex_fault(pattern: &str, error: &impl ToString) -> String {
+    let error = error.to_string();
+    let cause = error.lines().last().unwrap_or_default().trim_start_matches("error: ").trim_end_matches('.');
+    format!("{pattern:?} is not a valid regular expression (RE2 syntax): {cause}.")
 }
 
 impl Lower for NoMatch {
@@ -75,9 +75,7 @@ fn path(spec: &PathMatch, field: &str, regexes: &mut Regexes) -> Result<Path, Fa
     let value = spec.value.as_deref().unwrap_or("/");
     let value_field = format!("{field}.value");
     let literal = || {
-        let odd_segment =
-            value.contains("//") || value.split('/').any(|segment| segment == "." || segment == "..");
-        if odd_segment || value.to_ascii_lowercase().contains("%2f") || !is_path(value) {
+        if !is_plain_path(value) {
             let rule = "it must start with /, be percent-encoded, and hold no //, dot segment, %2F, ? or #.";
             return Err(Fault::unsupported(&value_field, format!("{value:?} cannot match: {rule}")));
         }
@@ -95,8 +93,15 @@ fn path(spec: &PathMatch, field: &str, regexes: &mut Regexes) -> Result<Path, Fa
     }
 }
 
+/// Whether a request's path, once normalised, can be or start with it.
+pub(crate) fn is_plain_path(value: &str) -> bool {
+    let odd_segment =
+        value.contains("//") || value.split('/').any(|segment| segment == "." || segment == "..");
+    !odd_segment && !value.to_ascii_lowercase().contains("%2f") && is_path(value)
+}
+
 /// Whether it is an absolute path, as RFC 3986 writes one.
-pub(super) fn is_path(value: &str) -> bool {
+pub(crate) fn is_path(value: &str) -> bool {
     let is_escape =
         |rest: &str| rest.get(..2).is_some_and(|digits| digits.bytes().all(|byte| byte.is_ascii_hexdigit()));
     value.starts_with('/')

@@ -17,8 +17,8 @@ use crate::fault::Fault;
 use crate::hostname;
 use crate::session::Session;
 
-const DEFAULT_RETRY_ATTEMPTS: u32 = 2;
-const DEFAULT_BACKOFF: &str = "25ms";
+pub(crate) const DEFAULT_RETRY_ATTEMPTS: u32 = 2;
+pub(crate) const DEFAULT_BACKOFF_MS: u64 = 25;
 
 pub(super) struct Lowered {
     /// Each with its index in the spec.
@@ -189,7 +189,10 @@ fn retry(spec: &spec::Retry, rule: &str) -> Result<ir::Retry, Fault> {
     let attempts = spec.attempts.map_or(Ok(DEFAULT_RETRY_ATTEMPTS), |attempts| {
         u32::try_from(attempts).map_err(|_| fault("attempts", format!("{attempts} is out of range.")))
     })?;
-    let backoff_ms = milliseconds(spec.backoff.as_deref().unwrap_or(DEFAULT_BACKOFF))
+    let backoff_ms = spec
+        .backoff
+        .as_deref()
+        .map_or(Ok(DEFAULT_BACKOFF_MS), milliseconds)
         .map_err(|cause| fault("backoff", cause))?;
-    Ok(ir::Retry { attempts, codes: spec.codes.clone(), backoff_ms })
+    Ok(ir::Retry { attempts, codes: spec.codes.clone(), backoff_ms, budget_percent: None })
 }

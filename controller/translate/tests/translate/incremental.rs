@@ -43,23 +43,34 @@ fn step() -> impl Strategy<Value = Step> {
     ]
 }
 
-/// A route never arrives before its backends, nor outlasts them.
+/// Nothing arrives before the backends and policies that it names, nor outlasts them.
 fn dangling(state: &State) -> Option<String> {
-    let routes = state.config.iter().filter_map(|((gateway, _), resource)| match resource {
-        Resource::Route(route) => Some((gateway, route)),
-        _ => None,
-    });
-    for (gateway, route) in routes {
-        for name in route
-            .rules
-            .iter()
-            .flat_map(|rule| &rule.backends)
-            .flat_map(|each| each.backend.iter().chain(&each.fallback))
-        {
-            let has = |kind| state.config.contains_key(&(gateway.clone(), Id { kind, name: name.clone() }));
-            if !has(ir::Kind::Backend) || !has(ir::Kind::Endpoints) {
-                return Some(format!("{gateway} lacks {name}"));
+    for ((gateway, id), resource) in &state.config {
+        let (mut backends, mut policies) = (Vec::new(), Vec::new());
+        match resource {
+            Resource::Route(route) => {
+                let choices = route.rules.iter().flat_map(|rule| &rule.backends);
+                backends.extend(choices.flat_map(|each| each.backend.iter().chain(&each.fallback)));
+                policies.extend(route.rules.iter().flat_map(|rule| &rule.policies));
             }
+            Resource::Listener(listener) => policies.extend(&listener.policies),
+            Resource::Policy(policy) => match &**policy {
+                ir::Policy::Access(access) => {
+                    backends.extend(access.external.iter().map(|each| &each.backend))
+                }
+                ir::Policy::Extensions(all) => backends.extend(all.iter().map(|each| &each.backend)),
+                _ => {}
+            },
+            _ => {}
+        }
+        let needs =
+            backends.into_iter().flat_map(|name| [(ir::Kind::Backend, name), (ir::Kind::Endpoints, name)]);
+        let mut needs = needs.chain(policies.into_iter().map(|name| (ir::Kind::Policy, name)));
+        let lacks = |(kind, name): &(ir::Kind, &ir::Name)| {
+            !state.config.contains_key(&(gateway.clone(), Id { kind: *kind, name: (*name).clone() }))
+        };
+        if let Some((kind, name)) = needs.find(lacks) {
+            return Some(format!("{id} of {gateway} lacks {kind:?} {name}"));
         }
     }
     None
@@ -147,7 +158,7 @@ fn what_is_not_yet_fetched_is_not_missing() {
     let before = world.state.clone();
     assert_eq!(
         before.wanted.iter().map(ToString::to_string).collect::<Vec<_>>(),
-        ["Secret infra/cert", "ConfigMap apps/ca"]
+        ["Secret apps/keys", "Secret infra/cert", "ConfigMap apps/ca"]
     );
     before.wanted.iter().for_each(|key| world.translator.put(Arc::new(Object::unfetched(key.clone()))));
     world.settle();
@@ -172,7 +183,7 @@ fn a_class_claims_only_the_features_that_the_cluster_can_carry() {
             other => panic!("{other:?}"),
         };
     let all = features(&world);
-    assert!(all.is_sorted() && !all.contains(&"GatewayListenerFilters"));
+    assert!(all.is_sorted() && all.contains(&"HTTPRoute"));
 
     let mut installed = Installed { experimental: [].into(), ..Installed::everything() };
     installed.kinds.retain(|kind| ![Kind::UdpRoute, Kind::ClusterTrustBundle].contains(kind));
@@ -185,6 +196,7 @@ fn a_class_claims_only_the_features_that_the_cluster_can_carry() {
             "ClusterTrustBundle",
             "GatewayAddressRoutability",
             "GatewayAddressRoutabilityCluster",
+            "GatewayListenerFilters",
             "HTTPRouteRetryCodes",
             "HTTPRouteRetryConnectionError",
             "UDPRoute"

@@ -380,3 +380,80 @@ metadata: {name: two, namespace: apps}
 spec:
   parentRefs: [{name: main, namespace: infra}]
   rules: [{backendRefs: [{group: gateway.networking.x-k8s.io, kind: XBackend, name: pods}]}]
+---
+kind: AccessPolicy
+metadata: {name: door, namespace: apps}
+spec:
+  targetRefs: [{group: gateway.networking.k8s.io, kind: HTTPRoute, name: one}]
+  apiKey: {secretRef: {name: keys}}
+---
+kind: AccessPolicy
+metadata: {name: door, namespace: apps}
+spec:
+  targetRefs: [{group: gateway.networking.k8s.io, kind: ListenerSet, name: extra}]
+  external: {backendRef: {name: cart, namespace: shop, port: 80}}
+---
+kind: AccessPolicy
+metadata: {name: door, namespace: apps}
+spec:
+  targetRefs: [{group: gateway.networking.k8s.io, kind: HTTPRoute, name: two}]
+  external: {backendRef: {name: web, port: 80}}
+---
+kind: Secret
+metadata: {name: keys, namespace: apps}
+stringData: {ann: one}
+---
+kind: Secret
+metadata: {name: keys, namespace: apps}
+stringData: {}
+---
+kind: RoutePolicy
+metadata: {name: wide, namespace: infra}
+spec:
+  targetRefs: [{group: gateway.networking.k8s.io, kind: Gateway, name: main}]
+  maxBodySize: 1Mi
+  rateLimits: [{requests: 1, scope: Global}]
+---
+kind: RoutePolicy
+metadata: {name: wide, namespace: infra}
+spec:
+  targetRefs: [{group: gateway.networking.k8s.io, kind: Gateway, name: main, sectionName: http}]
+  enforced: true
+  maxBodySize: 1Mi
+---
+kind: RoutePolicy
+metadata: {name: own, namespace: apps}
+spec:
+  targetRefs: [{group: gateway.networking.k8s.io, kind: HTTPRoute, name: one}]
+  maxBodySize: 2Mi
+---
+kind: RoutePolicy
+metadata: {name: own, namespace: apps}
+spec:
+  targetRefs: [{group: gateway.networking.k8s.io, kind: HTTPRoute, name: one}]
+  maxBodySize: much
+---
+kind: GatewayPolicy
+metadata: {name: edge, namespace: infra}
+spec:
+  targetRefs: [{group: gateway.networking.k8s.io, kind: Gateway, name: main}]
+  tls: {minVersion: "1.3"}
+---
+kind: GatewayPolicy
+metadata: {name: edge, namespace: infra}
+spec:
+  targetRefs: [{group: gateway.networking.k8s.io, kind: Gateway, name: main, sectionName: https}]
+  tls: {ciphers: [RC4]}
+---
+kind: GatewayPolicy
+metadata: {name: edge, namespace: apps}
+spec:
+  targetRefs: [{group: gateway.networking.k8s.io, kind: ListenerSet, name: extra}]
+  tls: {minVersion: "1.2"}
+  limits: {connections: 5}
+---
+kind: ExtensionPolicy
+metadata: {name: scrub, namespace: apps}
+spec:
+  targetRefs: [{group: gateway.networking.k8s.io, kind: HTTPRoute, name: two}]
+  extensions: [{backendRef: {name: web, port: 80}}]

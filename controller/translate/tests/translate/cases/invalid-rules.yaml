@@ -45,7 +45,7 @@ spec:
   parentRefs: [{name: main}]
   rules:
   - matches: [{path: {value: /auth}}]
-    filters: [{type: ExternalAuth, externalAuth: {protocol: HTTP}}]
+    filters: [{type: Novelty, novelty: {}}]
     backendRefs: [{name: web, port: 80}]
   - matches: [{path: {value: /newer}}]
     cache: {ttl: 1m}

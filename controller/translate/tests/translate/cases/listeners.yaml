@@ -14,7 +14,7 @@ spec:
   - {name: raw, port: 81, protocol: TCP}
   - {name: admin, port: 9901, protocol: HTTP}
   - {name: quic, port: 82, protocol: QUIC}
-  - {name: guarded, port: 83, protocol: HTTP, filters: {requests: [{type: ExternalAuth}]}}
+  - {name: guarded, port: 83, protocol: HTTP, filters: {responses: []}}
   - {name: options, port: 84, protocol: TLS, tls: {mode: Passthrough, options: {example.com/a: b}}}
 ---
 kind: Secret

@@ -1,0 +1,266 @@
+//! AccessPolicy.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use http::uri::PathAndQuery;
+use propylon_crds::policy::{self as spec, AccessPolicySpec, AuthProtocol, LocalRef};
+use propylon_crds::{Key, Kind};
+use propylon_ir::{self as ir, Question, Secret};
+use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
+use url::Url;
+
+use super::value::{duration, header, networks};
+use super::{htpasswd, invalid};
+use crate::engine::reader::Reader;
+use crate::engine::task::Topic;
+use crate::external_auth::{TIMEOUT_MS, settable};
+use crate::fault::Fault;
+use crate::route::is_plain_path;
+use crate::{backend, pem};
+
+/// What a proxy needs of a key. The rest, which could be its private half, stays behind.
+const PUBLIC_PARTS: [&str; 9] = ["kty", "kid", "use", "alg", "n", "e", "crv", "x", "y"];
+
+pub(super) fn lower(
+    reader: &Reader<'_>,
+    key: &Key,
+    spec: &AccessPolicySpec,
+    uses: &mut BTreeSet<Topic>,
+) -> Result<ir::Policy, Fault> {
+    if spec.basic_auth.is_some() && spec.jwt.is_some() {
+        return Err(invalid("spec", "basicAuth and jwt both need the Authorization header. Remove one."));
+    }
+    let lowering = Lowering { reader, key };
+    let addresses = spec.client_ips.clone().unwrap_or_default();
+    let except = spec.except_paths.iter().flatten().enumerate();
+    let except = except
+        .map(|(index, each)| Ok(path(&format!("exceptPaths[{index}]"), each)?.trim_end_matches('/').into()));
+    Ok(ir::Policy::Access(Box::new(ir::Access {
+        except_paths: except.collect::<Result<_, Fault>>()?,
+        allow: networks("clientIPs.allow", addresses.allow.as_deref())?,
+        deny: networks("clientIPs.deny", addresses.deny.as_deref())?.unwrap_or_default(),
+        basic: spec.basic_auth.as_ref().map(|spec| lowering.basic(spec)).transpose()?,
+        api_key: spec.api_key.as_ref().map(|spec| lowering.api_key(spec)).transpose()?,
+        jwt: spec.jwt.as_ref().map(|spec| lowering.jwt(spec)).transpose()?,
+        oidc: spec.oidc.as_ref().map(|spec| lowering.oidc(spec)).transpose()?,
+        external: spec.external.as_ref().map(|spec| lowering.external(spec, uses)).transpose()?,
+    })))
+}
+
+struct Lowering<'a> {
+    reader: &'a Reader<'a>,
+    key: &'a Key,
+}
+
+impl<'a> Lowering<'a> {
+    /// The entry that the reference or the `default` names, or else all of them. None is blank.
+    fn entries(
+        &self,
+        kind: Kind,
+        reference: &LocalRef,
+        default: Option<&str>,
+        field: &str,
+    ) -> Result<Vec<&'a str>, Fault> {
+        let key = Key::new(kind, &self.key.namespace, &reference.name);
+        let data = pem::data(self.reader, &key)
+            .ok_or_else(|| unusable(field, format!("{key} does not exist. Create it.")))?;
+        let wanted = reference.key.as_deref().or(default);
+        let entries = data
+            .entries()
+            .filter(|(name, text)| wanted.is_none_or(|wanted| wanted == *name) && !text.trim().is_empty());
+        match (entries.map(|(_, text)| text).collect::<Vec<_>>(), wanted) {
+            (found, _) if !found.is_empty() => Ok(found),
+            (_, Some(name)) => {
+                Err(unusable(field, format!("{key} has no text under the key {name:?}. Add it.")))
+            }
+            (_, None) => Err(unusable(field, format!("{key} is empty. Add an entry."))),
+        }
+    }
+
+    fn entry(
+        &self,
+        kind: Kind,
+        reference: &LocalRef,
+        default: Option<&str>,
+        field: &str,
+    ) -> Result<&'a str, Fault> {
+        match self.entries(kind, reference, default, field)?[..] {
+            [only] => Ok(only),
+            _ => Err(unusable(field, format!("the {kind} has several entries. Name one with key."))),
+        }
+    }
+
+    fn basic(&self, spec: &spec::BasicAuth) -> Result<ir::Basic, Fault> {
+        const FIELD: &str = "basicAuth.secretRef";
+        let realm = spec.realm.clone().unwrap_or_else(|| "Restricted".into());
+        if !realm.bytes().all(|byte| (b' '..=b'~').contains(&byte) && !b"\"\\".contains(&byte)) {
+            return Err(invalid(
+                "basicAuth.realm",
+                "it must be printable ASCII, without quotes or backslashes.",
+            ));
+        }
+        let users = htpasswd::parse(self.entry(Kind::Secret, &spec.secret_ref, Some("auth"), FIELD)?);
+        Ok(ir::Basic {
+            realm,
+            users: users.map_err(|cause| unusable(FIELD, format!("{cause}. Mend the file.")))?,
+        })
+    }
+
+    fn api_key(&self, spec: &spec::ApiKey) -> Result<ir::ApiKey, Fault> {
+        let keys = self.entries(Kind::Secret, &spec.secret_ref, None, "apiKey.secretRef")?;
+        let digest = |key: &str| Secret(BASE64_STANDARD.encode(Sha256::digest(bare(key))));
+        Ok(ir::ApiKey {
+            header: header("apiKey.header", spec.header.as_deref().unwrap_or("x-api-key"))?,
+            digests: keys.into_iter().map(digest).collect(),
+        })
+    }
+
+    fn jwt(&self, spec: &spec::Jwt) -> Result<ir::Jwt, Fault> {
+        const FIELD: &str = "jwt.jwks.configMapRef";
+        let keys = match (&spec.jwks.uri, &spec.jwks.config_map_ref) {
+            (Some(uri), None) => {
+                ir::Keys::At(self.outside("jwt.jwks.uri", uri)?, self.reader.environment().reach())
+            }
+            (None, Some(reference)) => {
+                let keys = public_keys(self.entry(Kind::ConfigMap, reference, None, FIELD)?);
+                ir::Keys::Inline(
+                    keys.map_err(|cause| unusable(FIELD, format!("{cause}. Mend the key set.")))?,
+                )
+            }
+            _ => return Err(invalid("jwt.jwks", "set exactly one of uri and configMapRef.")),
+        };
+        Ok(ir::Jwt {
+            issuer: spec.issuer.clone(),
+            audiences: spec.audiences.clone().unwrap_or_default(),
+            algorithms: spec.algorithms.iter().flatten().map(|each| format!("{each:?}")).collect(),
+            keys,
+            claims: claims("jwt", spec.require_claims.as_ref(), spec.claims_to_headers.as_ref())?,
+        })
+    }
+
+    fn oidc(&self, spec: &spec::Oidc) -> Result<ir::Oidc, Fault> {
+        let mut scopes = vec!["openid".to_owned()];
+        scopes.extend(spec.scopes.iter().flatten().filter(|scope| *scope != "openid").cloned());
+        let callback_path =
+            path("oidc.callbackPath", spec.callback_path.as_deref().unwrap_or("/oauth2/callback"))?;
+        let logout_path = path("oidc.logoutPath", spec.logout_path.as_deref().unwrap_or("/oauth2/logout"))?;
+        if callback_path == logout_path {
+            return Err(invalid("oidc.logoutPath", "it is the same as callbackPath. Change one."));
+        }
+        Ok(ir::Oidc {
+            issuer: self.outside("oidc.issuer", &spec.issuer)?,
+            reach: self.reader.environment().reach(),
+            client_id: spec.client_id.clone(),
+            client_secret: Secret(
+                bare(self.entry(Kind::Secret, &spec.client_secret_ref, None, "oidc.clientSecretRef")?).into(),
+            ),
+            scopes,
+            callback_path: callback_path.into(),
+            logout_path: logout_path.into(),
+            claims: claims("oidc", spec.require_claims.as_ref(), spec.claims_to_headers.as_ref())?,
+        })
+    }
+
+    fn external(
+        &self,
+        spec: &spec::ExternalAuth,
+        uses: &mut BTreeSet<Topic>,
+    ) -> Result<ir::ExternalAuth, Fault> {
+        let question = match (spec.protocol, spec.path.as_deref()) {
+            (Some(AuthProtocol::Grpc), None) => Question::Grpc,
+            (Some(AuthProtocol::Grpc), Some(_)) => {
+                return Err(invalid("external.path", "GRPC has no path. Remove it."));
+            }
+            (_, None) => Question::Get("/".into()),
+            (_, Some(path)) if path.starts_with('/') && path.parse::<PathAndQuery>().is_ok() => {
+                Question::Get(path.into())
+            }
+            _ => return Err(invalid("external.path", "it must start with /, and be percent-encoded.")),
+        };
+        let copied =
+            spec.response_headers.iter().flatten().map(|name| settable("external.responseHeaders", name));
+        let sign_in = spec.sign_in_url.as_ref().map(|text| url("external.signInURL", text));
+        Ok(ir::ExternalAuth {
+            question,
+            timeout_ms: duration("external.timeout", spec.timeout.as_deref(), 1)?.unwrap_or(TIMEOUT_MS),
+            shown: None,
+            copied: Some(copied.collect::<Result<_, _>>().map_err(|fault| fault.because("Invalid"))?),
+            body_size: 0,
+            sign_in: sign_in.transpose()?.map(String::from),
+            cache_ms: duration("external.cacheFor", spec.cache_for.as_deref(), 0)?.filter(|ms| *ms > 0),
+            backend: backend::call(
+                self.reader,
+                self.key,
+                &(&spec.backend_ref).into(),
+                "external.backendRef",
+                uses,
+            )?,
+        })
+    }
+
+    /// A URL that proxies will call.
+    fn outside(&self, field: &str, text: &str) -> Result<String, Fault> {
+        backend::check_outside(self.reader, url(field, text)?.host_str().unwrap_or_default(), field)?;
+        Ok(text.into())
+    }
+}
+
+fn unusable(field: &str, message: String) -> Fault {
+    Fault::new("InvalidReference", field, message)
+}
+
+/// Without what an editor or `echo` adds to a file.
+fn bare(text: &str) -> &str {
+    text.trim_start_matches('\u{feff}').trim()
+}
+
+fn path<'a>(field: &str, path: &'a str) -> Result<&'a str, Fault> {
+    if is_plain_path(path) && !path.contains(';') {
+        return Ok(path);
+    }
+    Err(invalid(
+        field,
+        "it must start with /, be percent-encoded, and hold no //, dot segment, %2F, ;, ? or #.",
+    ))
+}
+
+/// It is not quoted, since it may hold a password.
+fn url(field: &str, text: &str) -> Result<Url, Fault> {
+    let is_plain = |url: &Url| {
+        matches!(url.scheme(), "http" | "https") && url.username().is_empty() && url.password().is_none()
+    };
+    Url::parse(text)
+        .ok()
+        .filter(is_plain)
+        .ok_or_else(|| invalid(field, "it must be an http or https URL, without a user."))
+}
+
+fn claims(
+    owner: &str,
+    required: Option<&BTreeMap<String, Vec<String>>>,
+    to_headers: Option<&BTreeMap<String, String>>,
+) -> Result<ir::Claims, Fault> {
+    let field = format!("{owner}.claimsToHeaders");
+    let to_headers =
+        to_headers.into_iter().flatten().map(|(claim, name)| Ok((claim.clone(), settable(&field, name)?)));
+    Ok(ir::Claims {
+        required: required.cloned().unwrap_or_default(),
+        to_headers: to_headers.collect::<Result<_, Fault>>().map_err(|fault| fault.because("Invalid"))?,
+    })
+}
+
+fn public_keys(text: &str) -> Result<Vec<Value>, String> {
+    let set: Value = serde_json::from_str(bare(text))
+        .map_err(|error| format!("it is not JSON, at line {} and column {}", error.line(), error.column()))?;
+    let keys = set.get("keys").and_then(Value::as_array).into_iter().flatten();
+    let public =
+        |key: &Value| PUBLIC_PARTS.iter().filter_map(|part| Some((*part, key.get(part)?.clone()))).collect();
+    let keys =
+        keys.filter(|key| ["RSA", "EC", "OKP"].iter().any(|sort| key.get("kty") == Some(&json!(sort))));
+    Some(keys.map(public).collect::<Vec<_>>())
+        .filter(|keys| !keys.is_empty())
+        .ok_or("its keys hold no RSA, EC or OKP key".into())
+}

@@ -1,0 +1,155 @@
+//! GatewayPolicy.
+
+use propylon_crds::policy::{
+    self as spec, ClientAddress, ClientTls, EscapedSlashes, GatewayPolicySpec, Paths,
+};
+use propylon_crds::{Key, Kind};
+use propylon_ir::{self as ir, Frontend, Protocol};
+use serde_json::json;
+
+use super::value::{duration, fields, networks, number, size};
+use super::{Policy, invalid};
+use crate::engine::reader::Reader;
+use crate::fault::Fault;
+use crate::gateway::parameters::overlay;
+
+const HEAD_SIZES: std::ops::RangeInclusive<u64> = 1 << 10..=512 << 10;
+
+/// What guards a listener holds even if the rest of its policy is invalid. If that is invalid itself,
+/// the listener closes.
+#[derive(Debug, PartialEq)]
+pub(crate) struct Setting {
+    frontend: Frontend,
+    bad_tls: bool,
+    bad_address: bool,
+}
+
+pub(super) fn lower(spec: &GatewayPolicySpec, understood: Result<(), Fault>) -> Policy {
+    let mut frontend = paths(&spec.paths.clone().unwrap_or_default());
+    let tls = tls(&spec.tls.clone().unwrap_or_default(), &mut frontend);
+    let address =
+        understood.and_then(|()| address(&spec.client_address.clone().unwrap_or_default(), &mut frontend));
+    let (bad_tls, bad_address) = (tls.is_err(), address.is_err());
+    let wrap = |frontend| super::Setting::Frontend(Box::new(Setting { frontend, bad_tls, bad_address }));
+    let whole = address.and(tls).and_then(|()| bounds(spec, frontend.clone()));
+    Policy {
+        remains: Some(wrap(frontend)),
+        fields: fields(&json!(spec), true),
+        ..Policy::new(whole.map(wrap))
+    }
+}
+
+fn paths(spec: &Paths) -> Frontend {
+    Frontend {
+        merge_slashes: spec.merge_slashes,
+        reject_escaped_slashes: spec.escaped_slashes.map(|choice| choice == EscapedSlashes::Reject),
+        ..Frontend::default()
+    }
+}
+
+fn tls(spec: &ClientTls, into: &mut Frontend) -> Result<(), Fault> {
+    if let Some(name) = spec.ciphers.iter().flatten().find(|name| ir::tls::cipher(name).is_none()) {
+        let known = ir::tls::CIPHERS.map(|(_, name, _)| name).join(", ");
+        return Err(invalid("tls.ciphers", format!("{name:?} is not supported. Use any of {known}.")));
+    }
+    let version = |version| match version {
+        spec::TlsVersion::V1_2 => ir::TlsVersion::V1_2,
+        spec::TlsVersion::V1_3 => ir::TlsVersion::V1_3,
+    };
+    let protocol = |each: &spec::Alpn| if *each == spec::Alpn::Http2 { "h2" } else { "http/1.1" }.to_owned();
+    (into.min_tls, into.max_tls) = (spec.min_version.map(version), spec.max_version.map(version));
+    into.ciphers.clone_from(&spec.ciphers);
+    into.alpn = spec.alpn.as_ref().map(|all| all.iter().map(protocol).collect());
+    ir::tls::server_for(into).map(drop).map_err(|cause| invalid("tls", format!("{cause}.")))
+}
+
+fn address(spec: &ClientAddress, into: &mut Frontend) -> Result<(), Fault> {
+    into.trusted_proxies = networks("clientAddress.trustedProxies", spec.trusted_proxies.as_deref())?;
+    into.proxy_header = spec.proxy_protocol.map(|mode| match mode {
+        spec::ProxyHeader::Disabled => ir::ProxyHeader::Disabled,
+        spec::ProxyHeader::Optional => ir::ProxyHeader::Optional,
+        spec::ProxyHeader::Required => ir::ProxyHeader::Required,
+    });
+    Ok(())
+}
+
+fn bounds(spec: &GatewayPolicySpec, guards: Frontend) -> Result<Frontend, Fault> {
+    let (timeouts, limits) =
+        (spec.timeouts.clone().unwrap_or_default(), spec.limits.clone().unwrap_or_default());
+    let head_size = match size("limits.headerSize", limits.header_size.as_ref())? {
+        Some(size) if !HEAD_SIZES.contains(&size) => {
+            return Err(invalid("limits.headerSize", "it must be from 1Ki to 512Ki."));
+        }
+        size => size.and_then(|size| size.try_into().ok()),
+    };
+    Ok(Frontend {
+        head_timeout_ms: duration("timeouts.requestHeaders", timeouts.request_headers.as_deref(), 1)?,
+        idle_timeout_ms: duration("timeouts.idleConnection", timeouts.idle_connection.as_deref(), 1)?,
+        head_size,
+        connections: number("limits.connections", limits.connections, 1..=usize::MAX)?,
+        http2_streams: number("limits.http2Streams", limits.http2_streams, 1..=10_000)?,
+        ..guards
+    })
+}
+
+fn settings<'a>(reader: &Reader<'a>, policies: &'a [Key]) -> Vec<(&'a Key, &'a Setting)> {
+    let read = |key| match Policy::read(reader, key)?.served()? {
+        super::Setting::Frontend(setting) => Some((key, &**setting)),
+        _ => None,
+    };
+    policies.iter().filter(|key| key.kind == Kind::GatewayPolicy).filter_map(read).collect()
+}
+
+/// A listener's policies, merged. Those that it has from another's Gateway, the `host`'s, keep their say
+/// on clients' addresses: otherwise a ListenerSet could talk its way past that Gateway's address lists.
+pub(crate) fn of_listener<'a>(
+    reader: &Reader<'a>,
+    policies: &'a [Key],
+    host: &'a [Key],
+    protocol: Option<Protocol>,
+) -> Result<Option<Box<Frontend>>, Fault> {
+    let terminates = matches!(protocol, Some(Protocol::Https | Protocol::TlsTerminate));
+    let mut merged = json!({});
+    for (key, setting) in settings(reader, policies) {
+        if setting.bad_address || (setting.bad_tls && terminates) {
+            return Err(invalid(key, "it is invalid, and guards this listener. See its status."));
+        }
+        overlay(&mut merged, json!(setting.frontend));
+    }
+    for (_, Setting { frontend, .. }) in settings(reader, host) {
+        let Frontend { trusted_proxies, proxy_header, .. } = frontend.clone();
+        if trusted_proxies.is_some() || proxy_header.is_some() {
+            let trusted_proxies = Some(trusted_proxies.unwrap_or_default());
+            let proxy_header = Some(proxy_header.unwrap_or(ir::ProxyHeader::Disabled));
+            overlay(&mut merged, json!(Frontend { trusted_proxies, proxy_header, ..Frontend::default() }));
+        }
+    }
+    let merged: Frontend = serde_json::from_value(merged).map_err(|error| invalid("GatewayPolicy", error))?;
+    if terminates && merged.min_tls.zip(merged.max_tls).is_some_and(|(min, max)| min > max) {
+        return Err(invalid("GatewayPolicy", "one's tls.minVersion is above another's tls.maxVersion."));
+    }
+    Ok((merged != Frontend::default()).then(|| Box::new(merged)))
+}
+
+/// Those of a listener's policies that set what only the `first` listener of its port can.
+pub(crate) fn outranked_on_port<'a>(reader: &Reader<'a>, policies: &'a [Key], first: &[Key]) -> Vec<&'a Key> {
+    let is_for_port = |frontend: &Frontend| {
+        let Frontend {
+            proxy_header,
+            head_timeout_ms,
+            idle_timeout_ms,
+            head_size,
+            connections,
+            http2_streams,
+            ..
+        } = frontend;
+        proxy_header.is_some()
+            || head_timeout_ms.or(*idle_timeout_ms).is_some()
+            || head_size.or(*connections).is_some()
+            || http2_streams.is_some()
+    };
+    let all = settings(reader, policies).into_iter();
+    all.filter(|(key, setting)| !first.contains(key) && is_for_port(&setting.frontend))
+        .map(|(key, _)| key)
+        .collect()
+}

@@ -1,0 +1,150 @@
+//! A policy's status.
+
+use std::collections::BTreeMap;
+
+use propylon_crds::spec::{ParentRef, TargetRef};
+use propylon_crds::{Body, GROUP, Key, Kind, Object};
+
+use super::attach::{check_kind, winner};
+use super::{Policy, invalid, targets};
+use crate::engine::reader::Reader;
+use crate::engine::task::{Output, Topic};
+use crate::fault::Fault;
+use crate::gateway::{Parent, Settings};
+use crate::status::{Condition, Detail, Entry};
+use crate::{backend, route};
+
+/// The overriding policies that a condition names.
+const NAMED: usize = 8;
+
+pub(crate) fn status(reader: &Reader<'_>, object: &Object) -> Option<Output> {
+    let policy = Policy::read(reader, &object.key)?;
+    let mut ancestors: BTreeMap<(String, String), (ParentRef, Vec<Fault>)> = BTreeMap::new();
+    for (index, target) in targets(object).iter().enumerate() {
+        let gateways =
+            target.key(&object.key.namespace).map(|key| gateways(reader, &key)).unwrap_or_default();
+        let fault =
+            check_target(reader, object, target, !gateways.is_empty(), &format!("targetRefs[{index}]")).err();
+        let mut references: Vec<_> = gateways.into_iter().map(ParentRef::to).collect();
+        // A kind of our own always gets an answer. Upstream's may be meant for another controller.
+        if references.is_empty() && object.key.kind.group() == GROUP {
+            references.push(ParentRef {
+                group: Some(target.group.clone()),
+                kind: Some(target.kind.clone()),
+                name: target.name.clone(),
+                ..ParentRef::to(&object.key)
+            });
+        }
+        for reference in references {
+            let order = (format!("{:?} {:?}", reference.kind, reference.namespace), reference.name.clone());
+            ancestors.entry(order).or_insert((reference, Vec::new())).1.extend(fault.clone());
+        }
+    }
+    let overridden = overridden(reader, &object.key, policy);
+    let entries = ancestors.into_values().map(|(reference, faults)| {
+        let refusal = Fault::join(policy.setting.as_ref().err().into_iter().chain(&faults));
+        let accepted = Condition::unless("Accepted", refusal.as_ref());
+        let resolved = policy.resolved.clone().or_else(|| store(reader, policy, &reference));
+        Entry {
+            reference,
+            conditions: [accepted].into_iter().chain(resolved).chain(overridden.clone()).collect(),
+        }
+    });
+    let entries: Vec<_> = entries.collect();
+    (!entries.is_empty()).then(|| Output::status(object, Detail::Entries(entries)))
+}
+
+/// Those of ours that a target is, names, or is used by.
+fn gateways<'a>(reader: &Reader<'a>, target: &Key) -> Vec<&'a Key> {
+    if target.kind.is_backend() {
+        return reader.members(Topic::GatewaysOfService(target.clone())).collect();
+    }
+    let mut gateways: Vec<_> = match reader.object(target).map(|object| &object.body) {
+        Some(Body::Route(spec)) => {
+            route::our_parents(reader, target, spec).into_iter().map(|(.., parent)| &parent.gateway).collect()
+        }
+        _ => Parent::read(reader, target).map(|parent| &parent.gateway).into_iter().collect(),
+    };
+    gateways.sort_unstable();
+    gateways.dedup();
+    gateways
+}
+
+fn check_target(
+    reader: &Reader<'_>,
+    policy: &Object,
+    target: &TargetRef,
+    is_ours: bool,
+    field: &str,
+) -> Result<(), Fault> {
+    let (kind, key) = (policy.key.kind, target.key(&policy.key.namespace).ok());
+    check_kind(kind, key.as_ref().map(|key| key.kind))
+        .map_err(|kinds| invalid(field, format!("{kind} targets {kinds}, with its group.")))?;
+    let Some(key) = key else { return Ok(()) };
+    let missing = |message| Fault::new("TargetNotFound", field, message);
+    let object = reader.object(&key).ok_or_else(|| missing(format!("{key} does not exist.")))?;
+    if kind.is_inherited() && !is_ours {
+        return Err(missing(format!("{key} is not served by Propylon, so this policy does nothing.")));
+    }
+    let section = target.section_name.as_deref();
+    let (part, names) = sections(reader, object);
+    if let Some(name) = section.filter(|name| !names.contains(name)) {
+        return Err(missing(format!("{key} has no {part} named {name:?}.")));
+    }
+    match winner(reader, kind, &key, section) {
+        Some(winner) if *winner != policy.key && kind != Kind::AccessPolicy => Err(Fault::new(
+            "Conflicted",
+            field,
+            format!("{winner} has the same target and takes precedence. Merge the two."),
+        )),
+        _ => Ok(()),
+    }
+}
+
+/// What a target's sections are called, and their names.
+fn sections<'a>(reader: &Reader<'a>, target: &'a Object) -> (&'static str, Vec<&'a str>) {
+    let listeners = match &target.body {
+        Body::Route(route) => return ("rule", route.rules.names()),
+        Body::Gateway(gateway) => &gateway.listeners,
+        Body::ListenerSet(set) => &set.listeners,
+        _ => {
+            let ports = backend::service(reader, &target.key).into_iter().flat_map(|service| &service.ports);
+            return ("port", ports.map(|port| port.name.as_str()).collect());
+        }
+    };
+    ("listener", listeners.iter().map(|listener| listener.name.as_str()).collect())
+}
+
+fn overridden(reader: &Reader<'_>, key: &Key, policy: &Policy) -> Option<Condition> {
+    if policy.fields.is_empty() {
+        return None;
+    }
+    let describe = |other: &Key| {
+        let Some(Policy { fields, .. }) =
+            other.kind.is_policy().then(|| Policy::read(reader, other)).flatten()
+        else {
+            let message = format!(
+                "a port of {other} has those of its first listener, which this policy does not target."
+            );
+            return Fault::new("Overridden", "timeouts, limits and proxyProtocol", message);
+        };
+        let shared: Vec<_> =
+            policy.fields.iter().filter(|field| fields.contains(field)).map(String::as_str).collect();
+        Fault::new("Overridden", shared.join(", "), format!("{other} decides wherever both apply."))
+    };
+    let faults: Vec<_> = reader.members(Topic::Overriders(key.clone())).take(NAMED).map(describe).collect();
+    Some(Condition::note("propylon.dev/Overridden", &Fault::join(&faults)?))
+}
+
+/// For a policy with a global rate limit, whether the Gateway has somewhere to count it.
+fn store(reader: &Reader<'_>, policy: &Policy, ancestor: &ParentRef) -> Option<Condition> {
+    let index = policy.shaping()?.rate_limits.as_ref()?.iter().position(|limit| limit.global)?;
+    let gateway = ancestor.key("")?;
+    let fault = (!Settings::read(reader, &gateway)?.has_store).then(|| {
+        let message = format!(
+            "each proxy counts alone until the GatewayParameters of {gateway} have a usable rateLimitStore."
+        );
+        Fault::new("NoRateLimitStore", format!("rateLimits[{index}].scope"), message)
+    });
+    Some(Condition::unless("ResolvedRefs", fault.as_ref()))
+}

@@ -1,0 +1,184 @@
+use std::collections::BTreeMap;
+
+use kube::{CustomResource, KubeSchema};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{DURATION, LocalRef, PolicyStatus, ServiceRef, TOKEN};
+use crate::spec::TargetRef;
+
+/// Who may reach the routes below its targets. A request must pass every check of every policy on its
+/// way. A policy that cannot be honoured denies them all.
+#[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, KubeSchema)]
+#[kube(
+    group = "propylon.dev",
+    version = "v1alpha1",
+    kind = "AccessPolicy",
+    namespaced,
+    status = "PolicyStatus",
+    category = "gateway-api",
+    doc = "AccessPolicy admits requests by address, password, API key, JWT, OIDC login or an outside service.",
+    label("gateway.networking.k8s.io/policy", "Inherited"),
+    printcolumn = r#"{"name": "Target", "type": "string", "jsonPath": ".spec.targetRefs[0].name"}"#,
+    printcolumn = r#"{"name": "Status", "type": "string", "jsonPath": ".status.ancestors[0].conditions[0].reason"}"#,
+    printcolumn = r#"{"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"}"#
+)]
+#[serde(rename_all = "camelCase")]
+#[x_kube(validation = Rule::new("!(has(self.basicAuth) && has(self.jwt))")
+    .message("basicAuth and jwt both need the Authorization header"))]
+pub struct AccessPolicySpec {
+    /// The Gateways, ListenerSets or routes, or with sectionName one listener or named rule of each.
+    #[schemars(length(min = 1, max = 16))]
+    pub target_refs: Vec<TargetRef>,
+    /// Prefixes, of whole segments, of the paths that this policy lets pass.
+    #[schemars(length(max = 64))]
+    pub except_paths: Option<Vec<String>>,
+    /// Admits clients by their address. A refusal is 403.
+    #[serde(rename = "clientIPs")]
+    pub client_ips: Option<ClientIps>,
+    /// Asks for a user's name and password.
+    pub basic_auth: Option<BasicAuth>,
+    /// Asks for a key in a header.
+    pub api_key: Option<ApiKey>,
+    /// Asks for a bearer token.
+    pub jwt: Option<Jwt>,
+    /// Signs users in with an OpenID Connect provider.
+    pub oidc: Option<Oidc>,
+    /// Asks a service about each request.
+    pub external: Option<ExternalAuth>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ClientIps {
+    /// Addresses and CIDR ranges. If this is set, no other is admitted.
+    #[schemars(length(max = 4096))]
+    pub allow: Option<Vec<String>>,
+    /// Addresses and CIDR ranges that are refused, even if allowed.
+    #[schemars(length(max = 4096))]
+    pub deny: Option<Vec<String>>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct BasicAuth {
+    /// A Secret with an htpasswd file, by default under the key auth.
+    pub secret_ref: LocalRef,
+    /// What a browser's prompt calls the site. The default is Restricted.
+    #[schemars(length(min = 1, max = 256))]
+    pub realm: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ApiKey {
+    /// The header with the key. The default is x-api-key.
+    #[schemars(length(max = 256), pattern(TOKEN))]
+    pub header: Option<String>,
+    /// A Secret in which each entry is a key, or else the entry that this names.
+    pub secret_ref: LocalRef,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Jwt {
+    /// What the claim iss must be.
+    #[schemars(length(min = 1, max = 1024))]
+    pub issuer: String,
+    /// The claim aud must have one of these. By default it is not checked.
+    #[schemars(length(min = 1, max = 16))]
+    pub audiences: Option<Vec<String>>,
+    /// The keys that sign tokens.
+    pub jwks: Jwks,
+    /// The algorithms to accept. The default is all of them. None is symmetric.
+    #[schemars(length(min = 1, max = 9))]
+    pub algorithms: Option<Vec<SigningAlgorithm>>,
+    /// Each of these claims must be, or list, one of its values. A dot leads into an object.
+    pub require_claims: Option<BTreeMap<String, Vec<String>>>,
+    /// For each of these claims, the header in which the backend gets it. A client's own is removed.
+    pub claims_to_headers: Option<BTreeMap<String, String>>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, KubeSchema)]
+#[serde(rename_all = "camelCase")]
+#[x_kube(validation = Rule::new("has(self.uri) != has(self.configMapRef)").message("set one of uri and configMapRef"))]
+pub struct Jwks {
+    /// Where the key set is fetched from. The administrator must allow its host.
+    #[schemars(length(max = 2048))]
+    pub uri: Option<String>,
+    /// A ConfigMap with the key set, under the key that this names or else its only one.
+    pub config_map_ref: Option<LocalRef>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub enum SigningAlgorithm {
+    RS256,
+    RS384,
+    RS512,
+    PS256,
+    PS384,
+    PS512,
+    ES256,
+    ES384,
+    EdDSA,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Oidc {
+    /// The provider's URL. The administrator must allow its host, and those of its endpoints.
+    #[schemars(length(min = 1, max = 1024))]
+    pub issuer: String,
+    /// What the provider calls this site.
+    #[serde(rename = "clientID")]
+    #[schemars(length(min = 1, max = 1024))]
+    pub client_id: String,
+    /// A Secret with the client's secret, under the key that this names or else its only one.
+    pub client_secret_ref: LocalRef,
+    /// Scopes to ask for, beside openid.
+    #[schemars(length(max = 32))]
+    pub scopes: Option<Vec<String>>,
+    /// Where the provider sends users back to. The policy must cover it. The default is /oauth2/callback.
+    #[schemars(length(max = 1024), pattern("^/"))]
+    pub callback_path: Option<String>,
+    /// Where users sign out. The default is /oauth2/logout.
+    #[schemars(length(max = 1024), pattern("^/"))]
+    pub logout_path: Option<String>,
+    /// Each of these claims of the ID token must be, or list, one of its values.
+    pub require_claims: Option<BTreeMap<String, Vec<String>>>,
+    /// For each of these claims, the header in which the backend gets it. A client's own is removed.
+    pub claims_to_headers: Option<BTreeMap<String, String>>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ExternalAuth {
+    /// The service.
+    pub backend_ref: ServiceRef,
+    /// HTTP admits on any 2xx, and is the default. GRPC is Envoy's ext_authz.
+    pub protocol: Option<AuthProtocol>,
+    /// What is asked for with GET over HTTP, with any query. The default is /.
+    #[schemars(length(max = 1024), pattern("^/"))]
+    pub path: Option<String>,
+    /// Headers of the service's answer that the backend gets. A client's own are removed.
+    #[schemars(length(max = 64))]
+    pub response_headers: Option<Vec<String>>,
+    /// Where a client goes when the answer is 401. The parameter rd gets the URL that it asked for.
+    #[serde(rename = "signInURL")]
+    #[schemars(length(max = 2048))]
+    pub sign_in_url: Option<String>,
+    /// How long an admission holds for requests with the same client, method, URL and headers.
+    #[schemars(pattern(DURATION))]
+    pub cache_for: Option<String>,
+    /// How long the service may take. The default is 5s.
+    #[schemars(pattern(DURATION))]
+    pub timeout: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub enum AuthProtocol {
+    #[serde(rename = "HTTP")]
+    Http,
+    #[serde(rename = "GRPC")]
+    Grpc,
+}

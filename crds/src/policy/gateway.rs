@@ -1,0 +1,128 @@
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
+use kube::{CustomResource, KubeSchema};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{DURATION, PolicyStatus};
+use crate::spec::TargetRef;
+
+/// The side of a Gateway that faces clients. Field by field, the most specific policy wins.
+#[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, KubeSchema)]
+#[kube(
+    group = "propylon.dev",
+    version = "v1alpha1",
+    kind = "GatewayPolicy",
+    namespaced,
+    status = "PolicyStatus",
+    category = "gateway-api",
+    doc = "GatewayPolicy sets how listeners treat their clients: TLS, addresses, timeouts, limits and paths.",
+    label("gateway.networking.k8s.io/policy", "Inherited"),
+    printcolumn = r#"{"name": "Target", "type": "string", "jsonPath": ".spec.targetRefs[0].name"}"#,
+    printcolumn = r#"{"name": "Status", "type": "string", "jsonPath": ".status.ancestors[0].conditions[0].reason"}"#,
+    printcolumn = r#"{"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"}"#
+)]
+#[serde(rename_all = "camelCase")]
+pub struct GatewayPolicySpec {
+    /// The Gateways or ListenerSets, or with sectionName one listener of each.
+    #[schemars(length(min = 1, max = 16))]
+    pub target_refs: Vec<TargetRef>,
+    /// For listeners that terminate TLS. If it is invalid, they serve nothing.
+    pub tls: Option<ClientTls>,
+    /// Where a client's address comes from. If it is invalid, the listeners serve nothing.
+    pub client_address: Option<ClientAddress>,
+    /// How long a client may take. A port has those of its first listener.
+    pub timeouts: Option<ClientTimeouts>,
+    /// How much a client may ask for. A port has those of its first listener.
+    pub limits: Option<ClientLimits>,
+    /// How a request's path is read.
+    pub paths: Option<Paths>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ClientTls {
+    /// The oldest version to accept. The default is 1.2.
+    pub min_version: Option<TlsVersion>,
+    /// The newest version to accept. The default is 1.3.
+    pub max_version: Option<TlsVersion>,
+    /// Cipher suites, by their IANA or OpenSSL names. A version of which none is named keeps all of its own.
+    #[schemars(length(max = 16))]
+    pub ciphers: Option<Vec<String>>,
+    /// The protocols that an HTTPS listener offers, in order. The default is h2, then http/1.1.
+    #[schemars(length(max = 2))]
+    pub alpn: Option<Vec<Alpn>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub enum TlsVersion {
+    #[serde(rename = "1.2")]
+    V1_2,
+    #[serde(rename = "1.3")]
+    V1_3,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub enum Alpn {
+    #[serde(rename = "h2")]
+    Http2,
+    #[serde(rename = "http/1.1")]
+    Http1,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ClientAddress {
+    /// Addresses and CIDR ranges whose forwarding headers are believed. If there are any, only they
+    /// may send a PROXY header.
+    #[schemars(length(max = 1024))]
+    pub trusted_proxies: Option<Vec<String>>,
+    /// Whether TCP connections open with a PROXY header, of version 1 or 2. The default is Disabled.
+    /// A port has the setting of its first listener.
+    pub proxy_protocol: Option<ProxyHeader>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub enum ProxyHeader {
+    Disabled,
+    Optional,
+    Required,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ClientTimeouts {
+    /// For a TLS handshake, and for a request's head from its first byte. The default is 10s.
+    #[schemars(pattern(DURATION))]
+    pub request_headers: Option<String>,
+    /// For a connection between requests. The default is 75s.
+    #[schemars(pattern(DURATION))]
+    pub idle_connection: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ClientLimits {
+    /// The size of a request's head, from 1Ki to 512Ki. The default is 64Ki.
+    pub header_size: Option<IntOrString>,
+    /// Open connections to the port, in each proxy. One more is closed at once.
+    #[schemars(range(min = 1))]
+    pub connections: Option<i32>,
+    /// Streams at once on an HTTP/2 connection. The default is 128.
+    #[schemars(range(min = 1, max = 10000))]
+    pub http2_streams: Option<i32>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Paths {
+    /// Whether a backend gets repeated slashes as one. Rules always see them as one. The default is true.
+    pub merge_slashes: Option<bool>,
+    /// What happens to a path with %2F or %5C. Reject answers 400. The default is Keep.
+    pub escaped_slashes: Option<EscapedSlashes>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub enum EscapedSlashes {
+    Keep,
+    Reject,
+}

@@ -1,0 +1,44 @@
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::spec::BackendRef;
+
+/// An object in the policy's own namespace.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct LocalRef {
+    /// Its name.
+    #[schemars(length(min = 1, max = 253))]
+    pub name: String,
+    /// One of its entries.
+    #[schemars(length(min = 1, max = 253))]
+    pub key: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ServiceRef {
+    /// Its API group. The default is the core group.
+    #[schemars(length(max = 253))]
+    pub group: Option<String>,
+    /// Service, ServiceImport or XBackend. The default is Service.
+    #[schemars(length(min = 1, max = 63))]
+    pub kind: Option<String>,
+    /// Its namespace. Another than the policy's needs a ReferenceGrant.
+    #[schemars(length(min = 1, max = 63))]
+    pub namespace: Option<String>,
+    /// Its name.
+    #[schemars(length(min = 1, max = 253))]
+    pub name: String,
+    /// Its port. An XBackend has its own.
+    #[schemars(range(min = 1, max = 65535))]
+    pub port: Option<i32>,
+}
+
+impl From<&ServiceRef> for BackendRef {
+    fn from(reference: &ServiceRef) -> Self {
+        let ServiceRef { group, kind, namespace, name, port } = reference.clone();
+        let port = port.and_then(|port| port.try_into().ok());
+        Self { group, kind, namespace, name, port, ..Self::default() }
+    }
+}

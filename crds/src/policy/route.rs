@@ -1,0 +1,173 @@
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
+use kube::{CustomResource, KubeSchema};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{DURATION, PolicyStatus, TOKEN};
+use crate::spec::TargetRef;
+
+/// What happens to the requests of the routes below its targets. Field by field the most specific
+/// policy wins, unless a higher one is enforced.
+#[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, KubeSchema)]
+#[kube(
+    group = "propylon.dev",
+    version = "v1alpha1",
+    kind = "RoutePolicy",
+    namespaced,
+    status = "PolicyStatus",
+    category = "gateway-api",
+    doc = "RoutePolicy shapes requests: retries, rate limits, body size, compression, rewrites and faults.",
+    label("gateway.networking.k8s.io/policy", "Inherited"),
+    printcolumn = r#"{"name": "Target", "type": "string", "jsonPath": ".spec.targetRefs[0].name"}"#,
+    printcolumn = r#"{"name": "Status", "type": "string", "jsonPath": ".status.ancestors[0].conditions[0].reason"}"#,
+    printcolumn = r#"{"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"}"#
+)]
+#[serde(rename_all = "camelCase")]
+pub struct RoutePolicySpec {
+    /// The Gateways, ListenerSets or routes, or with sectionName one listener or named rule of each.
+    #[schemars(length(min = 1, max = 16))]
+    pub target_refs: Vec<TargetRef>,
+    /// Whether the fields that this policy sets win over those of more specific policies.
+    pub enforced: Option<bool>,
+    /// Retries, for rules that have none of their own.
+    pub retry: Option<RouteRetry>,
+    /// Token buckets, each shared by all that the policy targets. A request needs a token from every one.
+    #[schemars(length(max = 8))]
+    pub rate_limits: Option<Vec<RateLimit>>,
+    /// A longer request body gets 413. The default is 0, which is no limit.
+    pub max_body_size: Option<IntOrString>,
+    /// For an exchange or a stream in which no byte moves. The default is 5m, and 1h for TCP and TLS.
+    #[schemars(pattern(DURATION))]
+    pub idle_timeout: Option<String>,
+    /// The codings with which to compress responses, the preferred one first.
+    #[schemars(length(max = 3))]
+    pub compression: Option<Vec<Coding>>,
+    /// Rewrites the path that the backend gets.
+    pub rewrite: Option<PathRewrite>,
+    /// Answers in place of the backend.
+    pub respond: Option<Respond>,
+    /// Delays or fails some requests, to see how their clients cope.
+    pub faults: Option<Faults>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct RouteRetry {
+    /// The attempts after the first. The default is 2, and 0 turns every retry off.
+    #[schemars(range(min = 0, max = 100))]
+    pub attempts: Option<i32>,
+    /// The statuses that are retried.
+    #[schemars(length(max = 32), inner(range(min = 400, max = 599)))]
+    pub codes: Option<Vec<i32>>,
+    /// The least pause before a retry. The default is 25ms.
+    #[schemars(pattern(DURATION))]
+    pub backoff: Option<String>,
+    /// Holds a backend's retries to 10 a second, plus this share of its requests. By default there is no budget.
+    #[schemars(range(min = 0, max = 100))]
+    pub budget_percent: Option<i32>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct RateLimit {
+    /// The tokens that are added in each period.
+    #[schemars(range(min = 1))]
+    pub requests: i32,
+    /// The period. The default is 1s.
+    #[schemars(pattern(DURATION))]
+    pub per: Option<String>,
+    /// The size of the bucket, which starts full. The default is the same as requests.
+    #[schemars(range(min = 1))]
+    pub burst: Option<i32>,
+    /// What has a bucket of its own. By default all requests share one.
+    pub key: Option<RateKey>,
+    /// Proxy counts in each proxy, and is the default. Global counts in the Gateway's rateLimitStore.
+    pub scope: Option<RateScope>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, KubeSchema)]
+#[serde(rename_all = "camelCase")]
+#[x_kube(validation = Rule::new("[has(self.clientIP), has(self.header), has(self.jwtClaim)].filter(x, x).size() == 1")
+    .message("set exactly one of clientIP, header and jwtClaim"))]
+pub struct RateKey {
+    /// Each client address. IPv6 clients count by their /64.
+    #[serde(rename = "clientIP")]
+    pub client_ip: Option<bool>,
+    /// Each value of this header. A request without it counts by its client's address.
+    #[schemars(length(max = 256), pattern(TOKEN))]
+    pub header: Option<String>,
+    /// Each value of this claim, in a token that an AccessPolicy has verified. A request without it
+    /// counts by its client's address.
+    #[schemars(length(min = 1, max = 256))]
+    pub jwt_claim: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub enum RateScope {
+    Proxy,
+    Global,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Coding {
+    Zstd,
+    Br,
+    Gzip,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct PathRewrite {
+    /// A regular expression, in RE2's syntax. Every match in the path is replaced.
+    #[schemars(length(min = 1, max = 1024))]
+    pub pattern: String,
+    /// What a match becomes. \1 to \9 stand for its groups.
+    #[schemars(length(max = 1024))]
+    pub replacement: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Respond {
+    /// The status.
+    #[schemars(range(min = 200, max = 599))]
+    pub status: i32,
+    /// The body.
+    #[schemars(length(max = 65536))]
+    pub body: Option<String>,
+    /// The body's type. The default is plain text in UTF-8.
+    #[schemars(length(min = 1, max = 256))]
+    pub content_type: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Faults {
+    /// Holds requests back.
+    pub delay: Option<Delay>,
+    /// Answers requests with an error.
+    pub abort: Option<Abort>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Delay {
+    /// For how long.
+    #[schemars(pattern(DURATION))]
+    pub duration: String,
+    /// The share of requests. The default is 100.
+    #[schemars(range(min = 0, max = 100))]
+    pub percent: Option<f64>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Abort {
+    /// The status.
+    #[schemars(range(min = 400, max = 599))]
+    pub status: i32,
+    /// The share of requests. The default is 100.
+    #[schemars(range(min = 0, max = 100))]
+    pub percent: Option<f64>,
+}

@@ -1,0 +1,127 @@
+//! The way of a request that policies, or filters that call out, have a say in. [`run`] is the order in
+//! which they have it, and docs/policies.md tells users the same.
+
+use std::sync::Arc;
+
+use super::exchange::Exchange;
+use super::policy::{Authz, Chain};
+use super::reply::Reply;
+use super::routed::Routed;
+use super::staged::Staged;
+use super::{Client, Failure, Filter, headers};
+use crate::config::{Listener, Rule, Snapshot};
+use crate::router::{self, Entry};
+
+/// The config as it was when the request came.
+type Scene = (Arc<Snapshot>, Arc<Listener>);
+
+pub(super) async fn serve(
+    client: &mut dyn Client,
+    exchange: &mut Exchange<'_>,
+    scene: Scene,
+) -> Result<(), Reply> {
+    exchange.move_added_into(client.head_mut())?;
+    let mut staged = Staged::new(client, exchange.expects_continue);
+    let result = run(&mut staged, exchange, scene).await;
+    exchange.record.status = staged.sent;
+    result.map_err(|reply| staged.conclude(reply))
+}
+
+async fn run(
+    client: &mut Staged<'_>,
+    exchange: &mut Exchange<'_>,
+    (snapshot, listener): Scene,
+) -> Result<(), Reply> {
+    let (origin, mut chain) = (exchange.origin, Chain::default());
+    if let Some(guards) = &listener.guards {
+        chain.extend(&snapshot, &guards.policies)?;
+        chain.remove_identities(0, client.head_mut());
+        guards.filters.iter().for_each(|filter| filter.remove_identities(client.head_mut()));
+        for filter in &guards.filters {
+            filter.check(client, origin).await?;
+        }
+        chain.process(true, client, origin).await?;
+    }
+
+    let entry = route(&snapshot, &listener, client, exchange.host)?;
+    // Without a route, the listener's policies still answer first, so a stranger cannot tell which exist.
+    let mut routed = entry.as_ref().map(|entry| Routed::new(exchange, client, entry)).transpose()?;
+    let inherited = chain.len();
+    chain.extend(&snapshot, entry.as_ref().map_or(&[], |entry| &entry.target.policies))?;
+    // They hold every route, which a long exchange must not keep alive.
+    drop((snapshot, listener));
+    let filters: Vec<_> = routed.iter().flat_map(Routed::filters).collect();
+    chain.remove_identities(inherited, client.head_mut());
+    filters
+        .iter()
+        .filter_map(|filter| filter.authz())
+        .for_each(|authz| authz.remove_identities(client.head_mut()));
+
+    let gateway = &exchange.connection.port.gateway;
+    let access = chain.access(client.head().uri.path());
+    access.iter().try_for_each(|access| access.check_address(origin.ends.client.ip()))?;
+    chain.limit_rate(gateway, client.head(), origin, None).await?;
+    if let Some(routed) = &mut routed {
+        for cors in filters.iter().filter(|filter| matches!(filter, Filter::Cors(_))) {
+            routed.apply(cors, client)?;
+        }
+    }
+    let mut claims = Vec::new();
+    for access in access {
+        access.authenticate(client, origin, &mut claims).await?;
+    }
+    chain.remove_sessions(client.head_mut())?;
+    let mut routed = routed.ok_or(Failure::NoRoute)?;
+    let guarding = filters.iter().rposition(|filter| filter.authz().is_some()).map_or(0, |last| last + 1);
+    let (guarding, rest) = filters.split_at(guarding);
+    for filter in guarding {
+        match filter.authz() {
+            Some(authz) => authz.check(client, origin).await?,
+            None => routed.apply(filter, client)?,
+        }
+    }
+    chain.limit_rate(gateway, client.head(), origin, Some(&claims)).await?;
+
+    chain.limit_body(client)?;
+    chain.inject_faults(client).await?;
+    chain.compress(client);
+    chain.process(false, client, origin).await?;
+    chain.respond()?;
+    rest.iter().try_for_each(|filter| routed.apply(filter, client))?;
+    chain.rewrite(client.head_mut())?;
+    exchange.expects_continue = client.expects_continue;
+    routed.forward(exchange, client, chain.shape()).await
+}
+
+/// A backend may read a path more loosely than we do. If it could then serve what another rule guards,
+/// the request is refused.
+fn route(
+    snapshot: &Snapshot,
+    listener: &Listener,
+    client: &Staged<'_>,
+    host: &str,
+) -> Result<Option<Arc<Entry<Arc<Rule>>>>, Failure> {
+    let find = |path: &str| {
+        listener.router.route(&router::Request { path, ..headers::request(client.head(), host, &[]) })
+    };
+    let path = router::path(client.head().uri.path()).ok_or(Failure::BadRequest)?;
+    let Some(entry) = find(&path) else { return Ok(None) };
+    let own = &entry.target;
+    let guards_more = |other: &Arc<Rule>| {
+        let checks = || other.every_filter().filter_map(Filter::authz);
+        let is_own =
+            |check: &Authz| own.every_filter().filter_map(Filter::authz).any(|each| each.is_like(check));
+        !checks().all(is_own)
+            || other.policies.iter().any(|name| {
+                !own.policies.contains(name) && snapshot.policy(name).is_none_or(|policy| policy.guards())
+            })
+    };
+    if router::readings(&path)
+        .iter()
+        .filter_map(|reading| find(reading))
+        .any(|other| guards_more(&other.target))
+    {
+        return Err(Failure::AmbiguousPath);
+    }
+    Ok(Some(entry.clone()))
+}

@@ -1,0 +1,85 @@
+//! Passwords. Hashing one is slow by design, so it is done off the workers, and only the first time.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use aws_lc_rs::constant_time::verify_slices_are_equal;
+use aws_lc_rs::digest::{SHA1_FOR_LEGACY_USE_ONLY, digest};
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use http::{HeaderValue, header};
+use pingora_http::RequestHeader;
+use propylon_ir::{self as ir, Secret};
+use tokio::sync::Semaphore;
+use tokio::task::spawn_blocking;
+
+use super::access::credentials;
+use super::memo::{self, Memo};
+use crate::body::Broken;
+use crate::http::Failure;
+use crate::http::reply::Reply;
+use crate::limits;
+
+/// A name and a password, in base64. The work of some hashes grows with the length.
+const MAX_CREDENTIALS: usize = 1024;
+
+pub(super) struct Basic {
+    users: BTreeMap<String, Secret>,
+    challenge: HeaderValue,
+    verified: Memo<()>,
+    hashing: Arc<Semaphore>,
+    queue: Semaphore,
+}
+
+impl Basic {
+    pub fn new(spec: &ir::Basic) -> Result<Self, Broken> {
+        Ok(Self {
+            users: spec.users.clone(),
+            challenge: format!(r#"Basic realm="{}", charset="UTF-8""#, spec.realm).try_into()?,
+            verified: Memo::new(limits::REMEMBERED),
+            hashing: Semaphore::new(limits::HASHING).into(),
+            queue: Semaphore::new(limits::HASHING_QUEUE),
+        })
+    }
+
+    pub async fn check(&self, head: &RequestHeader) -> Result<(), Reply> {
+        let refusal =
+            || Reply::from(Failure::Unauthenticated).with(header::WWW_AUTHENTICATE, self.challenge.clone());
+        let encoded =
+            credentials(head, "Basic").filter(|text| text.len() <= MAX_CREDENTIALS).ok_or_else(refusal)?;
+        let key = memo::key([encoded.as_bytes()]);
+        if self.verified.get(key).is_some() {
+            return Ok(());
+        }
+        let mut user = BASE64_STANDARD.decode(encoded).map_err(|_| refusal())?;
+        let password = user.split_off(user.iter().position(|byte| *byte == b':').ok_or_else(refusal)? + 1);
+        user.pop();
+        let own = str::from_utf8(&user).ok().and_then(|user| self.users.get(user));
+        // An unknown name takes as long as a known one.
+        let hash = own.or(self.users.values().next()).ok_or_else(refusal)?.clone();
+        let busy = || Failure::AuthUnavailable.because("too many passwords are waiting to be hashed");
+        let _place = self.queue.try_acquire().map_err(|_| busy())?;
+        let turn = self.hashing.clone().acquire_owned().await.map_err(|_| busy())?;
+        if self.verified.get(key).is_some() {
+            return Ok(());
+        }
+        let hashed = spawn_blocking(move || (matches(&password, &hash.0), turn)).await;
+        let (true, _turn) =
+            hashed.map_err(|_| busy()).map(|(agrees, turn)| (agrees && own.is_some(), turn))?
+        else {
+            return Err(refusal());
+        };
+        self.verified.put(key, ());
+        Ok(())
+    }
+}
+
+fn matches(password: &[u8], hash: &str) -> bool {
+    match hash.strip_prefix("{SHA}") {
+        Some(known) => {
+            let found = BASE64_STANDARD.encode(digest(&SHA1_FOR_LEGACY_USE_ONLY, password));
+            verify_slices_are_equal(found.as_bytes(), known.as_bytes()).is_ok()
+        }
+        None => crypt3_rs::unix::verify(password, hash),
+    }
+}

@@ -1,0 +1,130 @@
+//! A request that has its rule: through the filters, to the backend, and back.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::header;
+use propylon_ir as ir;
+
+use super::exchange::Exchange;
+use super::filter::Matched;
+use super::forward::{Forward, Plan};
+use super::mirror::Copy;
+use super::reply::Reply;
+use super::session::Tokens;
+use super::upload::Upload;
+use super::watchdog::Watchdog;
+use super::{Client, Failure, Filter, Session, headers};
+use crate::config::Rule;
+use crate::gateway::Lease;
+use crate::router::Entry;
+
+pub(super) struct Routed<'a> {
+    rule: &'a Rule,
+    choice: usize,
+    session: Option<(&'a Session, Tokens)>,
+    pub matched: Matched<'a>,
+    copies: Vec<Copy>,
+}
+
+/// What a RoutePolicy says of the way to the backend.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Shape<'a> {
+    pub retry: Option<&'a ir::Retry>,
+    pub idle_timeout: Option<Duration>,
+}
+
+impl<'a> Routed<'a> {
+    pub fn new<'e: 'a>(
+        exchange: &mut Exchange<'e>,
+        client: &mut impl Client,
+        entry: &'a Entry<Arc<Rule>>,
+    ) -> Result<Self, Reply> {
+        let (rule, head) = (&*entry.target, client.head_mut());
+        let choice = rule.draw();
+        (exchange.record.rule, exchange.record.choice) = (Some(entry.target.clone()), choice);
+        let session = rule.choice(choice).and_then(|choice| choice.session.as_deref());
+        let session = session
+            .map(|session| (session, session.read(&headers::request(head, exchange.host, exchange.added))));
+        let filtered = rule.filters_with(choice).next().is_some();
+        if filtered {
+            exchange.move_added_into(head)?;
+            exchange.record.page = head.headers.get(header::ORIGIN).cloned();
+        }
+        let matched = Matched {
+            origin: exchange.origin,
+            host: exchange.host,
+            uri: filtered.then(|| head.uri.clone()),
+            prefix_len: entry.prefix_len(),
+            page: exchange.record.page.clone(),
+            upgrade: exchange.upgrade,
+            grpc: rule.grpc,
+        };
+        Ok(Self { rule, choice, session, matched, copies: Vec::new() })
+    }
+
+    /// The rule's, and then its backend's.
+    pub fn filters(&self) -> impl Iterator<Item = &'a Filter> + use<'a> {
+        self.rule.filters_with(self.choice)
+    }
+
+    pub fn apply(&mut self, filter: &Filter, client: &mut impl Client) -> Result<(), Reply> {
+        filter.on_request(client, &self.matched, &mut self.copies)
+    }
+
+    pub async fn forward(
+        &mut self,
+        exchange: &mut Exchange<'_>,
+        client: &mut impl Client,
+        shape: Shape<'_>,
+    ) -> Result<(), Reply> {
+        let (rule, connection, record) = (self.rule, exchange.connection, &mut *exchange.record);
+        let choice = rule.choice(self.choice).ok_or(Failure::InvalidBackend)?;
+        let (port, grant) = (&connection.port, choice.needs.as_deref());
+        let lease =
+            Lease { gateway: &port.gateway, port: port.number, udp: false, host: exchange.host, grant };
+        let mut watchdog = Watchdog::new(exchange.timer, exchange.started, rule.request_timeout, Some(lease));
+        if let Some(timeout) = shape.idle_timeout {
+            watchdog.set_idle_timeout(timeout);
+        }
+        let plan = Plan {
+            fallback: &choice.fallback,
+            pinned: self.session.as_ref().and_then(|(_, tokens)| tokens.endpoint),
+            // Behind a trusted proxy, one connection carries many clients.
+            own_pools: Some(&connection.pools)
+                .filter(|_| exchange.origin.ends.client == connection.ends.client),
+            added: exchange.added,
+            upgrade: exchange.upgrade,
+            expects_continue: exchange.expects_continue,
+            retry: rule.retry.as_ref().or(shape.retry),
+            attempt_timeout: rule.backend_timeout,
+            ..Plan::plain(
+                choice.backend.as_ref().ok_or(Failure::InvalidBackend)?,
+                exchange.origin.ends,
+                rule.grpc,
+            )
+        };
+        let upload = Upload::new(client.has_body(), std::mem::take(&mut self.copies));
+        let mut forward = Forward::new(client, plan, upload, watchdog);
+        let answer = forward.answer().await;
+        (record.endpoint, record.cause) =
+            (forward.endpoint, forward.cause.take().map(|error| error.to_string()));
+        if let retries @ 1.. = forward.retries.made() {
+            port.gateway.metrics.retries.inc_by(retries.into());
+        }
+        let mut answer = answer?;
+        let endpoint = answer.endpoint();
+        if let Some((session, tokens)) = self.session.take()
+            && session.must_answer(&tokens, endpoint)
+        {
+            let pin =
+                |head| session.answer(head, tokens, endpoint, exchange.origin.scheme == ir::Scheme::Https);
+            answer.head_mut().and_then(pin).map_err(|_| Failure::BadResponse)?;
+        }
+        if self.matched.uri.is_some() {
+            answer.head_mut().and_then(|head| record.filter(head)).map_err(|_| Failure::BadResponse)?;
+        }
+        record.status = Some(answer.status());
+        Ok(forward.relay(answer).await?)
+    }
+}

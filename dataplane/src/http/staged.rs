@@ -1,0 +1,207 @@
+//! A client with stages between it and the exchange, which see and change its messages.
+
+use std::collections::VecDeque;
+use std::future::poll_fn;
+use std::task::{Context, Poll, ready};
+
+use bytes::{Bytes, BytesMut};
+use http::{HeaderName, HeaderValue, StatusCode};
+use pingora_http::{RequestHeader, ResponseHeader};
+use tokio::time::timeout;
+
+use super::reply::Reply;
+use super::{Client, Failure};
+use crate::body::{Broken, Frame, Sink, Source};
+use crate::limits;
+
+/// Each method gets the client as it is `below` the stage, and by default passes the call on.
+pub(super) trait Stage: Send {
+    fn poll_frame(&mut self, cx: &mut Context<'_>, below: &mut Staged<'_>) -> Poll<Result<Frame, Broken>> {
+        below.poll_frame(cx)
+    }
+
+    fn send_head(
+        &mut self,
+        head: &ResponseHeader,
+        has_body: bool,
+        below: &mut Staged<'_>,
+    ) -> Result<(), Broken> {
+        below.send_head(head, has_body)
+    }
+
+    fn poll_ready(&mut self, cx: &mut Context<'_>, below: &mut Staged<'_>) -> Poll<Result<(), Broken>> {
+        below.poll_ready(cx)
+    }
+
+    fn send(&mut self, frame: Frame, below: &mut Staged<'_>) -> Result<(), Broken> {
+        below.send(frame)
+    }
+
+    fn poll_flush(&mut self, cx: &mut Context<'_>, below: &mut Staged<'_>) -> Poll<Result<(), Broken>> {
+        below.poll_flush(cx)
+    }
+}
+
+pub(super) struct Staged<'a> {
+    client: &'a mut dyn Client,
+    /// The first is nearest to the client.
+    pub stages: Vec<Box<dyn Stage>>,
+    pub has_body: bool,
+    pub expects_continue: bool,
+    /// Headers for the response, whoever gives it.
+    pub added: Vec<(HeaderName, HeaderValue)>,
+    /// The status that the client has really been sent. A stage may hold a head back.
+    pub sent: Option<u16>,
+    refusal: Option<Reply>,
+}
+
+impl<'a> Staged<'a> {
+    pub fn new(client: &'a mut dyn Client, expects_continue: bool) -> Self {
+        let has_body = client.has_body();
+        Self {
+            client,
+            stages: Vec::new(),
+            has_body,
+            expects_continue,
+            added: Vec::new(),
+            sent: None,
+            refusal: None,
+        }
+    }
+
+    /// Ends the exchange from within a stage, whose caller sees no more than a broken stream.
+    pub fn refuse(&mut self, reply: Reply) -> Broken {
+        self.refusal.get_or_insert(reply);
+        Broken
+    }
+
+    /// What the client gets, given what the exchange ended in.
+    pub fn conclude(self, reply: Reply) -> Reply {
+        self.refusal.unwrap_or(reply).with_all(self.added)
+    }
+
+    /// The whole body, which the backend will still get.
+    pub async fn peek(&mut self, most: usize) -> Result<Bytes, Reply> {
+        if !self.has_body {
+            return Ok(Bytes::new());
+        }
+        if self.declared_length().is_some_and(|length| length > most as u64) {
+            return Err(Failure::BodyTooLarge.into());
+        }
+        if std::mem::take(&mut self.expects_continue) {
+            self.client.send_head(
+                &ResponseHeader::build_no_case(StatusCode::CONTINUE, Some(0)).map_err(Broken::from)?,
+                true,
+            )?;
+        }
+        let mut body = BytesMut::new();
+        let read = poll_fn(|cx| {
+            _ = self.client.poll_flush(cx);
+            loop {
+                let frame = ready!(self.poll_frame(cx))?;
+                body.extend_from_slice(frame.data());
+                match frame {
+                    _ if body.len() > most => return Poll::Ready(Err(Failure::BodyTooLarge)),
+                    Frame::Data(_) => {}
+                    Frame::Last(_) => return Poll::Ready(Ok(Frame::END)),
+                    trailers @ Frame::Trailers(_) => return Poll::Ready(Ok(trailers)),
+                }
+            }
+        });
+        let end = timeout(limits::PEEK_TIMEOUT, read).await.map_err(|_| Failure::BodyTimeout)??;
+        let body = body.freeze();
+        self.stages.push(Box::new(Replay([Frame::Data(body.clone()), end].into())));
+        Ok(body)
+    }
+
+    pub fn declared_length(&self) -> Option<u64> {
+        self.head().headers.get(http::header::CONTENT_LENGTH)?.to_str().ok()?.parse().ok()
+    }
+
+    /// Calls the topmost stage with what lies below it, or else the client.
+    fn through<A, T>(
+        &mut self,
+        argument: A,
+        stage: impl FnOnce(&mut dyn Stage, A, &mut Self) -> T,
+        client: impl FnOnce(&mut Self, A) -> T,
+    ) -> T {
+        let Some(mut top) = self.stages.pop() else { return client(self, argument) };
+        let result = stage(&mut *top, argument, self);
+        self.stages.push(top);
+        result
+    }
+}
+
+impl Source for Staged<'_> {
+    fn poll_frame(&mut self, cx: &mut Context<'_>) -> Poll<Result<Frame, Broken>> {
+        self.through(cx, |top, cx, below| top.poll_frame(cx, below), |own, cx| own.client.poll_frame(cx))
+    }
+}
+
+impl Sink for Staged<'_> {
+    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Broken>> {
+        self.through(cx, |top, cx, below| top.poll_ready(cx, below), |own, cx| own.client.poll_ready(cx))
+    }
+
+    fn send(&mut self, frame: Frame) -> Result<(), Broken> {
+        self.through(frame, |top, frame, below| top.send(frame, below), |own, frame| own.client.send(frame))
+    }
+
+    fn poll_flush(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Broken>> {
+        if self.refusal.is_some() {
+            return Poll::Ready(Err(Broken));
+        }
+        self.through(cx, |top, cx, below| top.poll_flush(cx, below), |own, cx| own.client.poll_flush(cx))
+    }
+}
+
+impl Client for Staged<'_> {
+    fn head(&self) -> &RequestHeader {
+        self.client.head()
+    }
+
+    fn head_mut(&mut self) -> &mut RequestHeader {
+        self.client.head_mut()
+    }
+
+    fn has_body(&self) -> bool {
+        self.has_body
+    }
+
+    fn poll_gone(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        self.client.poll_gone(cx)
+    }
+
+    fn send_head(&mut self, head: &ResponseHeader, has_body: bool) -> Result<(), Broken> {
+        if head.status.is_informational() && head.status != StatusCode::SWITCHING_PROTOCOLS {
+            return self.client.send_head(head, has_body);
+        }
+        let deliver = |own: &mut Self, head: &ResponseHeader| {
+            own.sent = Some(head.status.as_u16());
+            if own.added.is_empty() {
+                return own.client.send_head(head, has_body);
+            }
+            let mut head = head.clone();
+            for (name, value) in own.added.drain(..) {
+                head.append_header(name, value)?;
+            }
+            own.client.send_head(&head, has_body)
+        };
+        self.through(head, |top, head, below| top.send_head(head, has_body, below), deliver)
+    }
+
+    /// Until a head has left, the client can still be told why.
+    fn abort(&mut self) {
+        if self.sent.is_some() {
+            self.client.abort();
+        }
+    }
+}
+
+struct Replay(VecDeque<Frame>);
+
+impl Stage for Replay {
+    fn poll_frame(&mut self, _: &mut Context<'_>, _: &mut Staged<'_>) -> Poll<Result<Frame, Broken>> {
+        Poll::Ready(self.0.pop_front().ok_or(Broken))
+    }
+}

@@ -1,0 +1,160 @@
+//! Who is admitted.
+
+use std::collections::BTreeMap;
+
+use ipnet::IpNet;
+use serde::{Deserialize, Serialize};
+
+use crate::{Name, Secret, is_default};
+
+/// A request must pass each check that is present.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct Access {
+    /// Prefixes of whole segments, without a trailing slash.
+    #[serde(skip_serializing_if = "is_default")]
+    pub except_paths: Vec<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub allow: Option<Vec<IpNet>>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub deny: Vec<IpNet>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub basic: Option<Basic>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub api_key: Option<ApiKey>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub jwt: Option<Jwt>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub oidc: Option<Oidc>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub external: Option<ExternalAuth>,
+}
+
+impl Access {
+    pub(crate) fn redact(&mut self) {
+        let hashes = self.basic.iter_mut().flat_map(|basic| basic.users.values_mut());
+        let digests = self.api_key.iter_mut().flat_map(|keys| &mut keys.digests);
+        hashes
+            .chain(digests)
+            .chain(self.oidc.iter_mut().map(|oidc| &mut oidc.client_secret))
+            .for_each(Secret::redact);
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct Basic {
+    pub realm: String,
+    /// Each user's hash, as htpasswd writes it.
+    pub users: BTreeMap<String, Secret>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct ApiKey {
+    pub header: String,
+    /// The SHA-256 of each key, in base64.
+    pub digests: Vec<Secret>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct Jwt {
+    pub issuer: String,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub audiences: Vec<String>,
+    /// Any asymmetric one, if there are none.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub algorithms: Vec<String>,
+    pub keys: Keys,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub claims: Claims,
+}
+
+/// A JSON Web Key Set.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Keys {
+    /// The public part of each key.
+    Inline(Vec<serde_json::Value>),
+    At(String, Reach),
+}
+
+/// The outside hosts that the administrator allows.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct Reach {
+    /// Hostnames, wildcards, or `*` for all.
+    #[serde(skip_serializing_if = "is_default")]
+    pub hosts: Vec<String>,
+    /// Whether one may resolve to an address for which [`is_local`](crate::is_local) holds.
+    #[serde(skip_serializing_if = "is_default")]
+    pub local: bool,
+}
+
+impl Reach {
+    pub fn allows(&self, host: &str) -> bool {
+        let host = host.trim_end_matches('.').to_ascii_lowercase();
+        let covers = |pattern: &String| match pattern.strip_prefix('*') {
+            Some(suffix) => host.len() > suffix.len() && host.ends_with(suffix),
+            None => *pattern == host,
+        };
+        self.hosts.iter().any(covers)
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct Claims {
+    #[serde(skip_serializing_if = "is_default")]
+    pub required: BTreeMap<String, Vec<String>>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub to_headers: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct Oidc {
+    pub issuer: String,
+    pub reach: Reach,
+    pub client_id: String,
+    pub client_secret: Secret,
+    pub scopes: Vec<String>,
+    pub callback_path: String,
+    pub logout_path: String,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub claims: Claims,
+}
+
+/// An AccessPolicy's `external`, or the spec's filter.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct ExternalAuth {
+    pub backend: Name,
+    pub question: Question,
+    pub timeout_ms: u64,
+    /// The request's headers that the service is shown. All, if there is no list.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub shown: Option<Vec<String>>,
+    /// The headers of an answer over HTTP that the backend gets. All, if there is no list. A client's own are removed.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub copied: Option<Vec<String>>,
+    /// The service is shown a body of up to this size, and a longer one is refused.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub body_size: usize,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub sign_in: Option<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub cache_ms: Option<u64>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Question {
+    /// A GET of this target, which any 2xx admits.
+    Get(String),
+    /// The request's own method and target, after this prefix. Only 200 admits.
+    Echo(String),
+    /// Envoy's ext_authz.
+    Grpc,
+}

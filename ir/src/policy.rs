@@ -1,0 +1,144 @@
+//! The policies that listeners and rules name.
+//!
+//! A rule can be on many listeners, and one policy on a Gateway can reach every rule. So each policy is
+//! a resource of its own, and a request meets its listener's and then its rule's.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Access, External, Name, Retry, Secret, is_default};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Policy {
+    Access(Box<Access>),
+    Shaping(Box<Shaping>),
+    Extensions(Vec<Extension>),
+    /// It guards traffic and cannot be honoured, so it fails every request.
+    Closed,
+}
+
+/// A RoutePolicy. Which one decides a field, [`decisive`] says.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct Shaping {
+    #[serde(skip_serializing_if = "is_default")]
+    pub enforced: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    pub retry: Option<Retry>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub rate_limits: Option<Vec<RateLimit>>,
+    /// Zero is no limit.
+    #[serde(skip_serializing_if = "is_default")]
+    pub max_body_size: Option<u64>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub idle_timeout_ms: Option<u64>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub compression: Option<Vec<Coding>>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub rewrite: Option<PathRewrite>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub respond: Option<Respond>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub faults: Option<Faults>,
+}
+
+/// Of the policies that set a field, from the least specific on, the one that decides it: the first that
+/// is enforced, or else the last.
+pub fn decisive<T>(setters: impl IntoIterator<Item = T>, is_enforced: impl Fn(&T) -> bool) -> Option<T> {
+    setters.into_iter().reduce(|best, next| if is_enforced(&best) { best } else { next })
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct RateLimit {
+    pub requests: u32,
+    pub per_ms: u64,
+    pub burst: u32,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub key: Option<RateKey>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub global: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum RateKey {
+    Client,
+    Header(String),
+    Claim(String),
+}
+
+/// Where global rate limits are counted.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct Store {
+    pub server: External,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub tls: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub username: Option<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub password: Option<Secret>,
+}
+
+#[derive(Clone, Copy, Eq, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Coding {
+    Zstd,
+    Br,
+    Gzip,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct PathRewrite {
+    pub pattern: String,
+    /// With groups written as `${1}`, and a dollar as `$$`.
+    pub replacement: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct Respond {
+    pub status: u16,
+    pub content_type: String,
+    pub body: String,
+}
+
+/// Each with its share of requests, in millionths.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct Faults {
+    #[serde(skip_serializing_if = "is_default")]
+    pub delay_ms: Option<(u64, u32)>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub abort: Option<(u16, u32)>,
+}
+
+/// A service that speaks Envoy's ext_proc.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct Extension {
+    pub backend: Name,
+    /// It runs before the route is chosen.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub routing: bool,
+    pub events: Vec<Event>,
+    /// The headers that it is shown. All, if there is no list.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub shown: Option<Vec<String>>,
+    pub timeout_ms: u64,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub fail_open: bool,
+}
+
+#[derive(Clone, Copy, Eq, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Event {
+    RequestHeaders,
+    RequestBody,
+    RequestTrailers,
+    ResponseHeaders,
+    ResponseBody,
+    ResponseTrailers,
+}
