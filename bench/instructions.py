@@ -13,7 +13,7 @@ REQUESTS = 6400
 
 def count(rig: Rig, more: str = "", threads: int = 1, within: str = "", workload: Workload = SMALL) -> float:
     """For each request, in all the process's threads, or only `within` one function."""
-    output = rig.work / f"callgrind-{rig.next_port}"
+    output = rig.elsewhere / f"callgrind-{rig.next_port}"
     valgrind = ["valgrind", "--tool=callgrind", "--instr-atstart=no", "--fair-sched=yes", f"--callgrind-out-file={output}"]
     valgrind += [f"--toggle-collect={within}"] if within else []
     with rig.propylon(more, threads, under=valgrind) as server:

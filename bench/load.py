@@ -58,7 +58,8 @@ class Sample:
 
 def send(rig: Rig, server: Server, workload: Workload, requests: int) -> Sample:
     path, size = ("/shop/large", LARGE_SIZE) if workload.large else (workload.path, len(SMALL_BODY))
-    log = rig.work / "latencies"
+    # Not beside the manifests: a proxy that watches their folder would be woken for every line.
+    log = rig.elsewhere / "latencies"
     log.unlink(missing_ok=True)
     port = server.ports[workload.port]
     command = [

@@ -42,8 +42,11 @@ class Server:
 
 
 class Rig:
-    def __init__(self, work: Path) -> None:
-        self.work = work
+    def __init__(self, folder: Path) -> None:
+        work = self.work = folder / "work"
+        self.elsewhere = folder / "output"
+        work.mkdir()
+        self.elsewhere.mkdir()
         self.next_port = BACKEND_PORT + 10
         key, certificate = work / "tls.key", work / "tls.crt"
         request = f"openssl req -x509 -nodes -newkey ec -pkeyopt ec_paramgen_curve:P-256 -subj /CN={HOST}"
