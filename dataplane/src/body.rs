@@ -55,6 +55,12 @@ impl<E: std::error::Error> From<E> for Broken {
 pub(crate) trait Source {
     /// Not to be called again after the last frame.
     fn poll_frame(&mut self, cx: &mut Context<'_>) -> Poll<Result<Frame, Broken>>;
+
+    /// The same, but it may write the frame's data itself, straight from its own buffer, and return the
+    /// frame without it.
+    fn poll_lent(&mut self, cx: &mut Context<'_>, _: &mut dyn Borrower) -> Poll<Result<Frame, Side>> {
+        self.poll_frame(cx).map_err(|Broken| Side::Source)
+    }
 }
 
 pub(crate) trait Sink {
@@ -62,6 +68,15 @@ pub(crate) trait Sink {
     fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Broken>>;
     fn send(&mut self, frame: Frame) -> Result<(), Broken>;
     fn poll_flush(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Broken>>;
+
+    /// Present while it has room, if it need not own what it sends.
+    fn borrower(&mut self) -> Option<&mut dyn Borrower> {
+        None
+    }
+}
+
+pub(crate) trait Borrower {
+    fn write(&mut self, data: &[u8]) -> Result<(), Broken>;
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -97,8 +112,12 @@ impl Pump {
     ) -> Poll<Result<(), Side>> {
         while !self.ended {
             if self.held.is_none() {
-                let Poll::Ready(frame) = source.poll_frame(cx) else { break };
-                self.held = Some(frame.map_err(|_| Side::Source)?);
+                let polled = match sink.borrower() {
+                    Some(borrower) => source.poll_lent(cx, borrower),
+                    None => source.poll_frame(cx).map_err(|Broken| Side::Source),
+                };
+                let Poll::Ready(frame) = polled? else { break };
+                (self.held, self.moved) = (Some(frame), true);
             }
             // The end of a body needs no room, and a peer with a full window need not make any for it.
             if self.held.as_ref().is_some_and(|frame| !frame.data().is_empty()) {

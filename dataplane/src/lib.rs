@@ -25,6 +25,7 @@ mod proxy;
 mod proxy_header;
 pub mod router;
 mod share;
+mod spill;
 mod stream;
 pub mod subscription;
 mod telemetry;

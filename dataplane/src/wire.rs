@@ -21,11 +21,14 @@ use tokio_rustls::TlsStream;
 use tokio_util::io::poll_read_buf;
 
 use crate::body::Broken;
+use crate::spill;
 use crate::tls::ReadAhead;
 
-/// A write of this size skips the queue, and a queue of this size is sent before it takes more.
+/// A large write that brings the queue to this size is sent at once, and a queue of this size takes no more.
 const BATCH: usize = 16 * 1024;
 const USUAL_HEAD: usize = 1024;
+/// What Pingora reads a head into.
+const HEAD_BUFFER: usize = 4096;
 
 pub(crate) trait Socket: AsyncRead + AsyncWrite + Unpin + Send + 'static {
     fn tcp(&self) -> &TcpStream;
@@ -158,7 +161,7 @@ impl Wire {
     pub fn enqueue(&self, bytes: &[u8]) -> io::Result<()> {
         let state = &mut *self.0.lock();
         let mut rest = bytes;
-        if bytes.len() >= BATCH && !state.in_head {
+        if bytes.len() >= BATCH / 2 && state.queue.len() + bytes.len() >= BATCH && !state.in_head {
             // If the socket is full, the next flush registers the real waker.
             let cx = &mut Context::from_waker(std::task::Waker::noop());
             let both = [IoSlice::new(&state.queue), IoSlice::new(bytes)];
@@ -213,6 +216,10 @@ impl Wire {
         _ = SockRef::from(self.0.lock().socket.tcp()).set_linger(Some(std::time::Duration::ZERO));
     }
 
+    pub fn has_room(&self) -> bool {
+        self.0.lock().queue.len() < BATCH
+    }
+
     pub fn poll_room(&self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         let mut state = self.0.lock();
         if state.queue.len() < BATCH { Poll::Ready(Ok(())) } else { state.poll_send(cx) }
@@ -254,7 +261,9 @@ impl AsyncRead for Wire {
     ) -> Poll<io::Result<()>> {
         let state = &mut *self.0.lock();
         let before = buffer.filled().len();
-        if state.unread.is_empty() {
+        if state.unread.is_empty() && buffer.remaining() <= HEAD_BUFFER && state.socket.is_plain() {
+            ready!(spill::poll_read(&mut state.socket, cx, buffer, &mut state.unread))?;
+        } else if state.unread.is_empty() {
             ready!(Pin::new(&mut state.socket).poll_read(cx, buffer))?;
         } else {
             buffer.put_slice(&state.unread.split_to(state.unread.len().min(buffer.remaining())));

@@ -1,13 +1,13 @@
 //! What a backend has answered, and what that says of its endpoint.
 
 use std::net::SocketAddr;
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll};
 
 use http::{HeaderMap, StatusCode};
 use pingora_http::ResponseHeader;
 
 use super::headers;
-use crate::body::{Broken, Frame, Source};
+use crate::body::{Borrower, Broken, Frame, Side, Source};
 use crate::upstream::{Call, Seat, Verdict, orca};
 
 /// A final head, and the call that its body is still to come from.
@@ -76,7 +76,16 @@ impl Answer {
 
 impl Source for Answer {
     fn poll_frame(&mut self, cx: &mut Context<'_>) -> Poll<Result<Frame, Broken>> {
-        let mut frame = ready!(self.call.poll_frame(cx))?;
+        self.call.poll_frame(cx).map_ok(|frame| self.hear(frame))
+    }
+
+    fn poll_lent(&mut self, cx: &mut Context<'_>, borrower: &mut dyn Borrower) -> Poll<Result<Frame, Side>> {
+        self.call.poll_lent(cx, borrower).map_ok(|frame| self.hear(frame))
+    }
+}
+
+impl Answer {
+    fn hear(&mut self, mut frame: Frame) -> Frame {
         if let Frame::Trailers(trailers) = &mut frame {
             self.seat.hear(trailers);
             orca::HEADERS.iter().for_each(|name| drop(trailers.remove(*name)));
@@ -84,7 +93,7 @@ impl Source for Answer {
                 self.judge(Verdict::Erred);
             }
         }
-        Poll::Ready(Ok(frame))
+        frame
     }
 }
 

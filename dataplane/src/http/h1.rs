@@ -16,7 +16,7 @@ use super::chunks::Chunks;
 use super::headers::HOP_BY_HOP;
 use super::reply::Reply;
 use super::{Client, Failure, exchange};
-use crate::body::{Broken, Frame, Sink, Source, at_once, poll_once};
+use crate::body::{Borrower, Broken, Frame, Sink, Source, at_once, poll_once};
 use crate::connection::Connection;
 use crate::fields::{self, is_among};
 use crate::limits;
@@ -217,9 +217,7 @@ impl Sink for Http1<'_> {
     }
 
     fn send(&mut self, frame: Frame) -> Result<(), Broken> {
-        if !frame.data().is_empty() {
-            at_once(self.session.write_body(frame.data()))?;
-        }
+        self.write(frame.data())?;
         if frame.is_last() {
             at_once(self.session.finish_body())?;
         }
@@ -228,6 +226,16 @@ impl Sink for Http1<'_> {
 
     fn poll_flush(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Broken>> {
         self.wire.poll_send(cx).map_err(Broken::from)
+    }
+
+    fn borrower(&mut self) -> Option<&mut dyn Borrower> {
+        self.wire.has_room().then_some(self as _)
+    }
+}
+
+impl Borrower for Http1<'_> {
+    fn write(&mut self, data: &[u8]) -> Result<(), Broken> {
+        if data.is_empty() { Ok(()) } else { at_once(self.session.write_body(data)).map(drop) }
     }
 }
 

@@ -9,13 +9,13 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 use tokio_util::io::poll_read_buf;
 
-const SIZE: usize = 64 * 1024;
+use crate::spill::{self, SIZE};
 
 /// It has a buffer only while that holds bytes, and small messages never use one.
 pub(crate) struct ReadAhead {
     pub socket: TcpStream,
     ahead: BytesMut,
-    /// The last read filled the reader's buffer, so more is likely waiting.
+    /// The last read took all that it could, so more is likely waiting.
     busy: bool,
 }
 
@@ -35,18 +35,15 @@ impl AsyncRead for ReadAhead {
         if ahead.is_empty() && *busy {
             let mut fresh = BytesMut::with_capacity(SIZE);
             ready!(poll_read_buf(Pin::new(socket), cx, &mut fresh))?;
-            *ahead = fresh;
+            (*busy, *ahead) = (fresh.len() == SIZE, fresh);
         } else if ahead.is_empty() {
-            ready!(Pin::new(socket).poll_read(cx, buffer))?;
-            *busy = buffer.remaining() == 0;
-            return Poll::Ready(Ok(()));
+            return spill::poll_read(socket, cx, buffer, ahead).map_ok(|more| *busy = more);
         }
         let given = ahead.get(..buffer.remaining()).unwrap_or(ahead);
         buffer.put_slice(given);
         ahead.advance(given.len());
         if ahead.is_empty() {
-            // With no room left, the socket filled all of it.
-            (*busy, *ahead) = (ahead.capacity() == 0, BytesMut::new());
+            *ahead = BytesMut::new();
         }
         Poll::Ready(Ok(()))
     }

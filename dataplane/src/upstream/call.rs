@@ -18,7 +18,7 @@ use pingora_http::{RequestHeader, ResponseHeader};
 use super::dial::Dial;
 use super::pool::{self, Home, Http2, StreamSeat};
 use super::{Backend, Endpoint, Ends, Members, SharedPools};
-use crate::body::{Broken, Frame, Sink, Source, at_once, poll_once};
+use crate::body::{Borrower, Broken, Frame, Side, Sink, Source, at_once, poll_once};
 use crate::fields::{self, Field, is_among};
 use crate::limits;
 use crate::wire::Wire;
@@ -304,6 +304,18 @@ impl Source for Call {
                 .map_ok(|data| Frame::of(data, call.session.is_body_done())),
             Protocol::Http2(call) => call.response.as_mut().ok_or(Broken)?.1.poll_frame(cx),
         }
+    }
+
+    fn poll_lent(&mut self, cx: &mut Context<'_>, borrower: &mut dyn Borrower) -> Poll<Result<Frame, Side>> {
+        let Protocol::Http1(call) = &mut self.protocol else {
+            return self.poll_frame(cx).map_err(|Broken| Side::Source);
+        };
+        let data = ready!(poll_once(cx, call.session.read_body_ref())).map_err(|Broken| Side::Source)?;
+        let lent = data.map(|data| borrower.write(data).map(|()| Bytes::new()));
+        Poll::Ready(Ok(Frame::of(
+            lent.transpose().map_err(|Broken| Side::Sink)?,
+            call.session.is_body_done(),
+        )))
     }
 }
 
