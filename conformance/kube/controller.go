@@ -90,7 +90,8 @@ func (n Namespace) activity() (map[string]string, error) {
 	return activity, err
 }
 
-// AwaitRest waits for a second without writes, and then fails on any write during the period.
+// AwaitRest waits for a second without writes, and then fails on any write during the period. With no
+// period it only waits, since Kubernetes may still be writing the status of a rollout.
 func (n Namespace) AwaitRest(t testing.TB, period time.Duration) {
 	t.Helper()
 	var last map[string]string
@@ -109,7 +110,9 @@ func (n Namespace) AwaitRest(t testing.TB, period time.Duration) {
 		}
 		return unchanged()
 	})
-	Consistently(t, "no writes at rest", period, unchanged)
+	if period > 0 {
+		Consistently(t, "no writes at rest", period, unchanged)
+	}
 }
 
 // Same complains of a key whose value differs.
