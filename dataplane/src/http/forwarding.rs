@@ -87,14 +87,14 @@ impl Relayed {
             }
         }
         hops.push(connection.client_text.as_bytes());
-        let last = |name| list(name).next_back().and_then(|value| str::from_utf8(value).ok());
+        let nearest = |name| list(name).next_back().and_then(|value| str::from_utf8(value).ok());
         let is_named = |scheme: &Scheme| {
-            last("x-forwarded-proto").is_some_and(|name| name.eq_ignore_ascii_case(scheme.as_str()))
+            nearest("x-forwarded-proto").is_some_and(|name| name.eq_ignore_ascii_case(scheme.as_str()))
         };
         if let Some(scheme) = [Scheme::Http, Scheme::Https].into_iter().find(is_named) {
             (origin.scheme, origin.port) = (scheme, scheme.default_port());
         }
-        origin.port = last("x-forwarded-port").and_then(|port| port.parse().ok()).unwrap_or(origin.port);
+        origin.port = nearest("x-forwarded-port").and_then(|port| port.parse().ok()).unwrap_or(origin.port);
         let is_extra = |name: &str| {
             !name.contains(['_', '.'])
                 && is_forwarding(name)
