@@ -40,11 +40,25 @@ def algorithms(rig: Rig) -> None:
     table("One endpoint ten times slower than three others", head, rows)
 
 
+def addresses(size: int, port: int) -> list[tuple[str, int]]:
+    return [(f"127.2.{index >> 8}.{index & 255}", port) for index in range(1, size + 1)]
+
+
 def picking(rig: Rig) -> None:
     rows = []
     with fleet.running([0]) as [endpoint]:
-        addresses = [(f"127.2.{index >> 8}.{index & 255}", endpoint.port) for index in range(1, 10_001)]
-        for name, balancer in BALANCERS.items():
-            sizes = (manifests.fleet(addresses[:size], balancer) for size in [10, 10_000])
+        # ReportedLoad weighs every endpoint again ten times a second, which callgrind cannot keep up with.
+        for name, balancer in (each for each in BALANCERS.items() if each[0] != "ReportedLoad"):
+            sizes = (manifests.fleet(addresses(size, endpoint.port), balancer) for size in [10, 10_000])
             rows.append([name, *(number(count(rig, more, within="*Members*::pick", workload=WORKLOAD)) for more in sizes)])
     table("Instructions to pick an endpoint", ["Algorithm", "Among 10", "Among 10,000"], rows)
+
+
+def weighing(rig: Rig) -> None:
+    """Among so many endpoints few requests find a connection open, so the measure is another algorithm."""
+    rows = []
+    with fleet.running([0]) as [endpoint]:
+        for name in ["Random", "ReportedLoad"]:
+            with rig.propylon(manifests.fleet(addresses(10_000, endpoint.port), BALANCERS[name])) as server:
+                rows.append([name, spread([send(rig, server, WORKLOAD, WORKLOAD.requests).cpu_us for _ in range(3)])])
+    table("Among 10,000 endpoints", ["Algorithm", "CPU per request, in µs"], rows)

@@ -18,6 +18,7 @@ def main() -> None:
         "instructions": instructions.run,
         "algorithms": balance.algorithms,
         "picking": balance.picking,
+        "weighing": balance.weighing,
         "idle": memory.idle,
         "start-up": memory.start_up,
     }
