@@ -4,6 +4,16 @@ from collections.abc import Sequence
 
 from rig import BACKEND_PORT, HOST
 
+# Opening many connections in turn can take longer than one may idle by default.
+PATIENT = """---
+apiVersion: propylon.dev/v1alpha1
+kind: GatewayPolicy
+metadata: {name: patient}
+spec:
+  targetRefs: [{group: gateway.networking.k8s.io, kind: Gateway, name: bench}]
+  timeouts: {idleConnection: 1h}
+"""
+
 
 def route(name: str, host: str, path: str, service: str) -> str:
     return f"""---

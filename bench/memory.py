@@ -26,7 +26,7 @@ def ask(connection: socket.socket) -> None:
 
 def idle_size(rig: Rig, port: str, count: int) -> float:
     tls = ssl.create_default_context(cafile=rig.work / "tls.crt")
-    with rig.propylon() as server, ExitStack() as stack:
+    with rig.propylon(manifests.PATIENT) as server, ExitStack() as stack:
 
         def connect() -> socket.socket:
             connection = socket.create_connection(("127.0.0.1", server.ports[port]), timeout=30)

@@ -16,6 +16,7 @@
 mod body;
 mod config;
 mod connection;
+mod counted;
 mod fields;
 mod gateway;
 mod http;
@@ -26,6 +27,7 @@ mod proxy_header;
 pub mod router;
 mod share;
 mod spill;
+mod splice;
 mod stream;
 pub mod subscription;
 mod telemetry;

@@ -165,3 +165,48 @@ async fn an_early_answer_reaches_the_client_and_neither_connection_is_used_again
     assert_eq!(client.send(GET).await.rest().await, "");
     assert!("start".starts_with(&server.rest().await));
 }
+
+/// Large enough to be spliced, and different in every place.
+fn bulk() -> String {
+    (0..300_000).map(|number| number.to_string()).collect::<Vec<_>>().join(" ")
+}
+
+fn with_length(start: &str, length: usize, body: &str) -> String {
+    format!("{start}\r\nHost: a\r\nContent-Length: {length}\r\n\r\n{body}")
+}
+
+#[tokio::test]
+async fn large_bodies_of_known_length_end_where_they_say_and_keep_both_connections() {
+    let ((_proxy, mut client, app), body) = (scripted().await, bulk());
+    let upload = with_length("POST / HTTP/1.1", body.len(), &body) + GET;
+    let download = with_length("HTTP/1.1 200 OK", body.len(), &body);
+    let serve = async {
+        let (mut backend, _) = app.request().await;
+        assert!(backend.until(" 299999").await == body);
+        backend.send(&download).await;
+        assert!(backend.head().await.starts_with("get / "));
+        backend.send(&download).await;
+        backend
+    };
+    let ask = async {
+        client.send(upload).await;
+        for _ in 0..2 {
+            assert!(client.reply().await == format!("200 {body}"));
+        }
+    };
+    tokio::join!(serve, ask);
+}
+
+#[tokio::test]
+async fn a_large_response_gives_the_client_nothing_past_its_length_and_never_looks_whole_when_short() {
+    let ((_proxy, mut client, app), body) = (scripted().await, bulk());
+    client.send(GET).await;
+    let long = with_length("HTTP/1.1 200 OK", body.len(), &body) + "HTTP/1.1 418 Smuggled\r\n\r\n";
+    let (_first, reply) = tokio::join!(app.answer(long), client.reply());
+    assert!(reply == format!("200 {body}"));
+
+    client.send(GET).await;
+    let short = async { drop(app.answer(with_length("HTTP/1.1 200 OK", body.len() + 1, &body)).await) };
+    let ((), rest) = tokio::join!(short, client.rest());
+    assert!(rest.starts_with("HTTP/1.1 200") && rest.ends_with(&format!("\r\n\r\n{body}")));
+}
