@@ -7,6 +7,7 @@ use std::sync::{Arc, OnceLock};
 use anyhow::{Result, anyhow};
 use clap::{Args, ValueEnum};
 use propylon_admin::Readiness;
+use propylon_dataplane::Outlet;
 use serde_json::Value;
 use tokio::net::TcpListener;
 use tokio::signal::unix::{Signal, SignalKind, signal};
@@ -29,16 +30,19 @@ enum Format {
 }
 
 impl Logging {
-    pub fn start(&self) {
+    /// Workers log too, so nothing may wait for whoever reads the log.
+    pub fn start(&self) -> Arc<Outlet> {
+        let outlet = Arc::new(Outlet::new(std::io::stderr()));
         // Libraries stay silent at every level, since they log headers and objects whole.
         let filter = EnvFilter::new(format!("propylon={}", self.log_level));
         let terminal = std::io::stderr().is_terminal();
         let logs =
-            tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr).with_target(false);
+            tracing_subscriber::fmt().with_env_filter(filter).with_writer(outlet.clone()).with_target(false);
         match self.log_format.unwrap_or(if terminal { Format::Text } else { Format::Json }) {
             Format::Json => logs.json().flatten_event(true).init(),
             Format::Text => logs.with_ansi(terminal).init(),
         }
+        outlet
     }
 }
 

@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::Result;
 use clap::{ArgGroup, Args};
 use propylon_admin::{Awaited, Readiness};
-use propylon_controller::{Engine, Environment, Key, Proxies, cluster, files};
+use propylon_controller::{Engine, Environment, Key, Kind, Proxies, cluster, files};
 use propylon_dataplane::Proxy;
 use propylon_ir::{Location, Update};
 use tokio::time::timeout;
@@ -83,7 +83,7 @@ impl Run {
     }
 }
 
-/// The in-process channel: updates go one way, and the ports that cannot be bound go back.
+/// The in-process channel: updates go one way, and the proxy's faults go back.
 async fn connect(engine: Engine, proxy: Proxy, location: Location, unready: Awaited) {
     engine.published().await;
     let subscription = engine.subscribe(None);
@@ -96,6 +96,11 @@ async fn connect(engine: Engine, proxy: Proxy, location: Location, unready: Awai
             if !proxy.apply(gateway.path().into(), update).await.faults.is_empty() {
                 troubled.entry(gateway).or_default();
             }
+            subscription.served();
+        }
+        for (gateway, trouble) in proxy.take_troubles() {
+            let (namespace, name) = gateway.split_once('/').unwrap_or_default();
+            engine.report_traffic(Key::new(Kind::Gateway, namespace, name), trouble).await;
         }
         for (gateway, reported) in &mut troubled {
             let faults = proxy.faults(&gateway.path());

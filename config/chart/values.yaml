@@ -30,3 +30,12 @@ allowedExternalHosts: []
 
 # This cluster's name in the Multi-Cluster Services API, by which PreferClosest tells its own endpoints.
 clusterName: ""
+
+monitoring:
+  # These two need the Prometheus Operator's CRDs. The PodMonitor covers the controller and every Gateway's proxies.
+  podMonitor: false
+  alerts: false
+  # A ConfigMap with the label that Grafana's sidecar looks for.
+  dashboard: false
+  # For all three, such as the label by which your Prometheus selects them.
+  labels: {}

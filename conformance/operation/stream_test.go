@@ -24,6 +24,17 @@ const audience = "propylon.dev"
 // subscribe greets the controller as a proxy does, and returns its first message and any refusal in it.
 func subscribe(t *testing.T, cluster *kube.Cluster, hello map[string]string) (message, refusal string) {
 	t.Helper()
+	stream := dialController(t, cluster)
+	defer stream.Close()
+	text, err := exchange(stream, hello)
+	kube.Must(t, err)
+	var fields struct{ Refusal string }
+	kube.Must(t, json.Unmarshal(text, &fields))
+	return string(text), fields.Refusal
+}
+
+func dialController(t *testing.T, cluster *kube.Cluster) net.Conn {
+	t.Helper()
 	var authority corev1.Secret
 	var service corev1.Service
 	kube.Must(t, cluster.System().Read("propylon-ca", &authority))
@@ -32,21 +43,26 @@ func subscribe(t *testing.T, cluster *kube.Cluster, hello map[string]string) (me
 	config.RootCAs.AppendCertsFromPEM(authority.Data["ca.crt"])
 	stream, err := tls.DialWithDialer(&net.Dialer{Timeout: 10 * time.Second}, "tcp", service.Spec.ClusterIP+":9900", config)
 	kube.Must(t, err)
-	defer stream.Close()
-	kube.Must(t, stream.SetDeadline(time.Now().Add(20*time.Second)))
+	return stream
+}
 
-	greeting, err := json.Marshal(hello)
-	kube.Must(t, err)
-	_, err = stream.Write(append(binary.BigEndian.AppendUint32(nil, uint32(len(greeting))), greeting...))
-	kube.Must(t, err)
+// exchange sends a message, and returns the controller's next.
+func exchange(stream net.Conn, message any) ([]byte, error) {
+	text, err := json.Marshal(message)
+	if err != nil {
+		return nil, err
+	}
+	_ = stream.SetDeadline(time.Now().Add(20 * time.Second))
+	if _, err := stream.Write(append(binary.BigEndian.AppendUint32(nil, uint32(len(text))), text...)); err != nil {
+		return nil, err
+	}
 	var length uint32
-	kube.Must(t, binary.Read(stream, binary.BigEndian, &length))
-	text := make([]byte, length)
+	if err := binary.Read(stream, binary.BigEndian, &length); err != nil {
+		return nil, err
+	}
+	text = make([]byte, length)
 	_, err = io.ReadFull(stream, text)
-	kube.Must(t, err)
-	var fields struct{ Refusal string }
-	kube.Must(t, json.Unmarshal(text, &fields))
-	return string(text), fields.Refusal
+	return text, err
 }
 
 // token returns what the kubelet would project into a pod that runs under an account.

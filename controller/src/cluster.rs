@@ -1,33 +1,40 @@
 //! All talk with the API server. Every replica translates and serves proxies; only the leader writes.
 
+mod events;
 mod leader;
 mod provision;
 mod queue;
+mod roster;
 mod selectors;
 mod server;
 mod source;
 mod status;
+mod survey;
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
-use kube::Client;
+use kube::{Api, Client};
 use prometheus::{IntCounterVec, register_int_counter_vec};
 use propylon_admin::Readiness;
 use propylon_crds::Key;
+use propylon_ir::Trouble;
 use propylon_translate::Environment;
 use propylon_translate::status::Status;
 use propylon_translate::workload::{Provision, Selection};
 use tokio::net::TcpListener;
 use tokio::sync::{mpsc, watch};
 
+use self::events::Events;
 pub use self::leader::Leader;
 use self::provision::Provisioner;
 pub use self::provision::Template;
+use self::roster::Roster;
 use self::selectors::Selectors;
 use self::source::Catalog;
 use self::status::Writer;
+pub use self::survey::Survey;
 use crate::Engine;
 use crate::engine::{Live, Observer};
 
@@ -103,7 +110,13 @@ pub async fn control(
         Provisioner::new(client.clone(), options.template, authority.pem().into(), leading.clone());
     let (engine, writer) = start(client.clone(), environment, readiness, leading, Some(provisioner.clone()));
     tokio::spawn(provisioner.run(engine.clone()));
-    tokio::spawn(server::serve(options.listener, authority, client.clone(), engine.clone(), writer));
+    let roster = Arc::<Roster>::default();
+    tokio::spawn(roster.clone().share(
+        Api::namespaced(client.clone(), &options.namespace),
+        options.identity.clone(),
+        writer.clone(),
+    ));
+    tokio::spawn(server::serve(options.listener, authority, client.clone(), engine.clone(), writer, roster));
     let leader =
         Leader::campaign(client, &options.namespace, options.name, options.identity, engine.clone(), leads);
     Ok((engine, leader))
@@ -123,13 +136,13 @@ fn start(
     leading: watch::Receiver<bool>,
     provisioner: Option<Arc<Provisioner>>,
 ) -> (Engine, Arc<Writer>) {
-    for what in ["status", "provision"] {
+    for what in ["status", "provision", "event"] {
         WRITES.with_label_values(&[what]).reset();
     }
     let selectors = Selectors::new(client.clone(), leading.clone());
     tokio::spawn(selectors.clone().run());
     let catalog = Catalog::new(client);
-    let writer = Writer::new(catalog.clone(), leading);
+    let writer = Writer::new(catalog.clone(), Events::start(catalog.clone()), leading);
     let (wanted, wants) = mpsc::unbounded_channel();
     let engine =
         Engine::start(environment, Outputs { wanted, writer: writer.clone(), provisioner, selectors });
@@ -157,6 +170,11 @@ impl Observer for Outputs {
 
     fn statuses(&mut self, seen: BTreeMap<Key, Option<Live>>, desired: BTreeMap<Key, Option<Arc<Status>>>) {
         self.writer.update(seen, desired);
+    }
+
+    fn traffic(&mut self, gateway: &Key, route: &Key, trouble: Trouble) {
+        let message = format!("{} (seen by a proxy of {gateway})", trouble.message);
+        self.writer.tell(route, &trouble.reason, &gateway.path(), &message);
     }
 
     fn provisions(&mut self, desired: BTreeMap<Key, Option<Provision>>) {

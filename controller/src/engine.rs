@@ -2,8 +2,10 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Instant;
 
 use propylon_crds::{Key, Object};
+use propylon_ir::{self as ir, Id, Trouble};
 use propylon_translate::status::Status;
 use propylon_translate::workload::{Provision, Selection};
 use propylon_translate::{Environment, Installed, Translator};
@@ -20,6 +22,8 @@ pub(crate) enum Event {
     Delete(Key),
     Installed(Installed),
     Trouble(Key, Option<String>),
+    /// A Gateway's proxy has met a lasting fault in a route's traffic.
+    Traffic(Key, Trouble),
     /// Every object that existed at the start has been put.
     Listed,
 }
@@ -39,6 +43,7 @@ pub(crate) trait Observer: Send + 'static {
     fn wanted(&mut self, _objects: BTreeMap<Key, bool>) {}
     /// `seen` has the objects with a status that were put or deleted.
     fn statuses(&mut self, seen: BTreeMap<Key, Option<Live>>, desired: BTreeMap<Key, Option<Arc<Status>>>);
+    fn traffic(&mut self, gateway: &Key, route: &Key, trouble: Trouble);
     fn provisions(&mut self, _desired: BTreeMap<Key, Option<Provision>>) {}
     fn selections(&mut self, _amiss: BTreeMap<Key, Option<Selection>>) {}
 }
@@ -84,6 +89,11 @@ impl Engine {
         self.send(Event::Trouble(gateway, trouble)).await;
     }
 
+    /// Tells a route's owners of a lasting fault in its traffic.
+    pub async fn report_traffic(&self, gateway: Key, trouble: Trouble) {
+        self.send(Event::Traffic(gateway, trouble)).await;
+    }
+
     /// Every Gateway's config, with its secrets redacted.
     pub fn dump(&self) -> serde_json::Value {
         self.feeds.dump()
@@ -103,6 +113,7 @@ fn run(
 ) {
     let (mut batches, mut seen, mut listed) = (Vec::new(), BTreeMap::new(), false);
     while inbox.blocking_recv_many(&mut batches, BACKLOG) > 0 {
+        let began = Instant::now();
         for event in batches.drain(..).flatten() {
             match event {
                 Event::Put(object, live) => {
@@ -115,6 +126,14 @@ fn run(
                 }
                 Event::Installed(installed) => translator.set_installed(installed),
                 Event::Trouble(gateway, trouble) => translator.set_trouble(gateway, trouble),
+                // A proxy may be a tenant's, and has a say on no route but its Gateway's.
+                Event::Traffic(gateway, trouble) => {
+                    let is_its_own =
+                        feeds.has(&gateway, &Id { kind: ir::Kind::Route, name: trouble.route.clone() });
+                    if let Some(route) = Key::of_config_name(&trouble.route).filter(|_| is_its_own) {
+                        observer.traffic(&gateway, &route, trouble);
+                    }
+                }
                 Event::Listed => listed = true,
             }
         }
@@ -128,7 +147,7 @@ fn run(
             continue;
         }
         let changes = translator.take_changes();
-        feeds.publish(changes.config);
+        feeds.publish(changes.config, began);
         observer.statuses(std::mem::take(&mut seen), changes.statuses);
         observer.provisions(changes.provisions);
         observer.selections(changes.selections);

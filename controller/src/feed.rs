@@ -4,13 +4,22 @@
 //! what it gets next is always a whole step to the present.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, LazyLock, Weak};
+use std::time::Instant;
 
 use parking_lot::Mutex;
+use prometheus::{Histogram, exponential_buckets, register_histogram};
 use propylon_crds::Key;
 use propylon_ir::{self as ir, Id, Resource, Update};
 use serde_json::Value;
 use tokio::sync::Notify;
+
+static PROPAGATION: LazyLock<Histogram> = LazyLock::new(|| {
+    let help = "From the translator's first sight of a change until a proxy serves it.";
+    exponential_buckets(0.001, 2.0, 15)
+        .and_then(|buckets| register_histogram!("propylon_config_propagation_seconds", help, buckets))
+        .expect("it is valid, and registered once")
+});
 
 #[derive(Default)]
 pub(crate) struct Feeds(Mutex<State>);
@@ -30,7 +39,8 @@ struct Feed {
 
 struct Subscriber {
     only: Option<Key>,
-    owed: Mutex<BTreeMap<Key, Owed>>,
+    /// Each with when its oldest change was seen. A first snapshot is no change.
+    owed: Mutex<BTreeMap<Key, (Owed, Option<Instant>)>>,
     wake: Notify,
 }
 
@@ -42,17 +52,19 @@ enum Owed {
 pub struct Subscription {
     feeds: Arc<Feeds>,
     subscriber: Arc<Subscriber>,
+    /// When the oldest change of the last update was seen, until that is served.
+    seen: Mutex<Option<Instant>>,
 }
 
 impl Feeds {
-    pub fn publish(&self, changes: BTreeMap<Key, BTreeMap<Id, Option<Resource>>>) {
+    pub fn publish(&self, changes: BTreeMap<Key, BTreeMap<Id, Option<Resource>>>, seen: Instant) {
         let state = &mut *self.0.lock();
         for (gateway, changes) in changes {
             state.version += 1;
             let feed = state.gateways.entry(gateway.clone()).or_default();
             feed.version = state.version;
             for subscriber in state.subscribers.iter().filter_map(Weak::upgrade) {
-                subscriber.owe(&gateway, changes.keys(), feed.resources.len());
+                subscriber.owe(&gateway, changes.keys(), feed.resources.len(), seen);
             }
             for (id, resource) in changes {
                 match resource {
@@ -69,13 +81,18 @@ impl Feeds {
     pub fn subscribe(self: &Arc<Self>, only: Option<Key>) -> Subscription {
         let mut state = self.0.lock();
         let owed = match &only {
-            Some(gateway) => [(gateway.clone(), Owed::Snapshot)].into(),
-            None => state.gateways.keys().map(|gateway| (gateway.clone(), Owed::Snapshot)).collect(),
+            Some(gateway) => [(gateway.clone(), (Owed::Snapshot, None))].into(),
+            None => state.gateways.keys().map(|gateway| (gateway.clone(), (Owed::Snapshot, None))).collect(),
         };
         let subscriber = Arc::new(Subscriber { only, owed: Mutex::new(owed), wake: Notify::new() });
         state.subscribers.retain(|subscriber| subscriber.strong_count() > 0);
         state.subscribers.push(Arc::downgrade(&subscriber));
-        Subscription { feeds: self.clone(), subscriber }
+        LazyLock::force(&PROPAGATION);
+        Subscription { feeds: self.clone(), subscriber, seen: Mutex::default() }
+    }
+
+    pub fn has(&self, gateway: &Key, id: &Id) -> bool {
+        self.0.lock().gateways.get(gateway).is_some_and(|feed| feed.resources.contains_key(id))
     }
 
     pub fn dump(&self) -> Value {
@@ -89,12 +106,13 @@ impl Feeds {
 }
 
 impl Subscriber {
-    fn owe<'a>(&self, gateway: &Key, ids: impl Iterator<Item = &'a Id>, config_size: usize) {
+    fn owe<'a>(&self, gateway: &Key, ids: impl Iterator<Item = &'a Id>, config_size: usize, seen: Instant) {
         if self.only.as_ref().is_some_and(|only| only != gateway) {
             return;
         }
         let mut all = self.owed.lock();
-        let owed = all.entry(gateway.clone()).or_insert_with(|| Owed::Delta(BTreeSet::new()));
+        let (owed, _) =
+            all.entry(gateway.clone()).or_insert_with(|| (Owed::Delta(BTreeSet::new()), Some(seen)));
         if let Owed::Delta(delta) = owed {
             delta.extend(ids.cloned());
             if delta.len() > config_size {
@@ -113,13 +131,13 @@ impl Subscription {
     pub fn try_next(&self) -> Option<(Key, Update)> {
         let state = self.feeds.0.lock();
         let mut all = self.subscriber.owed.lock();
-        let (gateway, owed) = all.pop_first()?;
+        let (gateway, (owed, seen)) = all.pop_first()?;
         let feed = state.gateways.get(&gateway);
         let resources = || feed.into_iter().flat_map(|feed| &feed.resources);
         if self.subscriber.only.is_some()
             && resources().next().is_none_or(|(id, _)| id.kind != ir::Kind::Gateway)
         {
-            all.insert(gateway, Owed::Snapshot);
+            all.insert(gateway, (Owed::Snapshot, None));
             return None;
         }
         let changes = match &owed {
@@ -131,11 +149,21 @@ impl Subscription {
                 .map(|id| (id.clone(), feed.and_then(|feed| feed.resources.get(id)).cloned()))
                 .collect(),
         };
+        *self.seen.lock() = seen;
         let version = feed.map_or(state.version, |feed| feed.version);
         Some((
             gateway,
             Update { version, snapshot: matches!(owed, Owed::Snapshot), changes, ..Update::default() },
         ))
+    }
+
+    /// Tells that the last update is being served.
+    pub fn served(&self) {
+        self.seen
+            .lock()
+            .take()
+            .into_iter()
+            .for_each(|seen| PROPAGATION.observe(seen.elapsed().as_secs_f64()));
     }
 
     /// Safe to cancel.
@@ -170,7 +198,7 @@ mod tests {
     }
 
     fn publish<const N: usize>(feeds: &Feeds, name: &str, changes: [(Id, Option<Resource>); N]) {
-        feeds.publish([(gateway(name), changes.into())].into());
+        feeds.publish([(gateway(name), changes.into())].into(), Instant::now());
     }
 
     #[test]

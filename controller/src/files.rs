@@ -2,6 +2,7 @@
 
 mod locate;
 mod manifest;
+mod shelf;
 mod tree;
 mod watch;
 
@@ -9,10 +10,13 @@ use std::collections::{BTreeMap, HashMap};
 use std::path::PathBuf;
 use std::sync::Arc;
 
-pub use manifest::{Error, parse};
-use propylon_crds::{Key, Kind};
+pub use manifest::{Error, documents_of, parse};
+use propylon_crds::{CONTROLLER_NAME, Key, Kind, Object};
+use propylon_ir::Trouble;
 use propylon_translate::Environment;
 use propylon_translate::status::Status;
+use serde_json::json;
+pub use shelf::{Place, Shelf};
 
 use self::tree::Tree;
 use self::watch::Watch;
@@ -37,6 +41,17 @@ pub fn start(paths: Vec<PathBuf>, environment: Environment) -> Result<Engine, Er
     Ok(engine)
 }
 
+/// What files need not declare.
+pub fn implied() -> Vec<Arc<Object>> {
+    vec![
+        Object::made(
+            Key::new(Kind::GatewayClass, "", "propylon"),
+            &json!({"spec": {"controllerName": CONTROLLER_NAME}}),
+        )
+        .into(),
+    ]
+}
+
 /// Logs what a cluster would show in a status, each fault once.
 #[derive(Default)]
 struct Log {
@@ -45,6 +60,10 @@ struct Log {
 }
 
 impl Observer for Log {
+    fn traffic(&mut self, gateway: &Key, route: &Key, Trouble { reason, message, .. }: Trouble) {
+        tracing::warn!(object = %route, gateway = gateway.path(), reason, "{message}");
+    }
+
     fn statuses(
         &mut self,
         mut seen: BTreeMap<Key, Option<Live>>,

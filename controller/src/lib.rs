@@ -13,5 +13,5 @@ pub mod files;
 
 pub use engine::Engine;
 pub use feed::Subscription;
-pub use propylon_crds::Key;
+pub use propylon_crds::{Key, Kind};
 pub use propylon_translate::{Environment, Proxies};

@@ -29,6 +29,8 @@ const OWNER_LABELS: [(Kind, &str); 3] = [
 pub struct Service {
     pub ports: Vec<ServicePort>,
     pub external_name: Option<String>,
+    /// Whether a cluster would find its endpoints by itself.
+    pub has_selector: bool,
     /// Set if a Gateway owns it.
     pub provisioned: Option<Box<Provisioned>>,
     /// Set if an XBackend owns it.
@@ -67,6 +69,7 @@ impl Service {
         let spec: ServiceSpec = field(fields, "spec")?;
         let owner =
             |kind: Kind| metadata.owner_references.iter().flatten().find(|owner| owner.kind == kind.name());
+        let has_selector = spec.selector.as_ref().is_some_and(|selector| !selector.is_empty());
         let selects = owner(Kind::XBackend).map(|owner| {
             Box::new(Selects {
                 backend: owner.name.clone(),
@@ -96,7 +99,7 @@ impl Service {
             })
         });
         let external_name = spec.external_name.filter(|_| spec.type_.as_deref() == Some("ExternalName"));
-        Some(Self { ports: ports.collect(), external_name, provisioned, selects })
+        Some(Self { ports: ports.collect(), external_name, has_selector, provisioned, selects })
     }
 }
 

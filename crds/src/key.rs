@@ -21,6 +21,7 @@ pub enum Kind {
     HealthCheckPolicy,
     BackendPolicy,
     XBackendTrafficPolicy,
+    XTelemetryPolicy,
     GatewayPolicy,
     RoutePolicy,
     AccessPolicy,
@@ -37,7 +38,7 @@ pub enum Kind {
 }
 
 impl Kind {
-    pub const ALL: [Self; 26] = [
+    pub const ALL: [Self; 27] = [
         Self::GatewayClass,
         Self::Gateway,
         Self::ListenerSet,
@@ -51,6 +52,7 @@ impl Kind {
         Self::HealthCheckPolicy,
         Self::BackendPolicy,
         Self::XBackendTrafficPolicy,
+        Self::XTelemetryPolicy,
         Self::GatewayPolicy,
         Self::RoutePolicy,
         Self::AccessPolicy,
@@ -84,6 +86,7 @@ impl Kind {
             Self::XBackendTrafficPolicy => {
                 (EXPERIMENTAL_GROUP, "XBackendTrafficPolicy", "xbackendtrafficpolicies")
             }
+            Self::XTelemetryPolicy => (EXPERIMENTAL_GROUP, "XTelemetryPolicy", "xtelemetrypolicies"),
             Self::GatewayPolicy => (GROUP, "GatewayPolicy", "gatewaypolicies"),
             Self::RoutePolicy => (GROUP, "RoutePolicy", "routepolicies"),
             Self::AccessPolicy => (GROUP, "AccessPolicy", "accesspolicies"),
@@ -136,7 +139,12 @@ impl Kind {
 
     /// Whether it is a policy that reaches whatever lies below its target.
     pub fn is_inherited(self) -> bool {
-        matches!(self, Self::GatewayPolicy | Self::RoutePolicy | Self::AccessPolicy | Self::ExtensionPolicy)
+        matches!(self, Self::RoutePolicy | Self::AccessPolicy | Self::ExtensionPolicy) || self.is_frontend()
+    }
+
+    /// Whether it is a policy that is merged into the listeners below its target.
+    pub fn is_frontend(self) -> bool {
+        matches!(self, Self::GatewayPolicy | Self::XTelemetryPolicy)
     }
 
     /// Whether it has listeners.
@@ -190,6 +198,18 @@ impl Key {
         Self { kind, namespace: if kind.is_namespaced() { namespace } else { "" }.into(), name: name.into() }
     }
 
+    /// What a proxy's config calls it, such as `HTTPRoute/shop/cart`.
+    pub fn config_name(&self) -> Arc<str> {
+        format!("{}/{}", self.kind, self.path()).into()
+    }
+
+    /// The object that has this name in a config, or of which it names a part, as a listener's name does.
+    pub fn of_config_name(name: &str) -> Option<Self> {
+        let mut parts = name.split('/');
+        let kind = parts.next().and_then(|name| Kind::ALL.into_iter().find(|kind| kind.name() == name))?;
+        Some(Self::new(kind, parts.next()?, parts.next()?))
+    }
+
     /// `namespace/name`, or the name alone.
     pub fn path(&self) -> String {
         if self.namespace.is_empty() {
@@ -203,5 +223,12 @@ impl Key {
 impl fmt::Display for Key {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} {}", self.kind, self.path())
+    }
+}
+
+impl serde::Serialize for Key {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let fields = [("kind", self.kind.name()), ("namespace", &self.namespace), ("name", &self.name)];
+        serializer.collect_map(fields.into_iter().filter(|(_, value)| !value.is_empty()))
     }
 }

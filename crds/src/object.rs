@@ -13,7 +13,7 @@ use crate::policy::{
 };
 use crate::spec::{
     BackendTlsPolicySpec, GatewaySpec, ListenerSetSpec, Route, RouteSpec, Rules, XBackendSpec,
-    XBackendTrafficPolicySpec,
+    XBackendTrafficPolicySpec, XTelemetryPolicySpec,
 };
 use crate::{Key, Kind};
 
@@ -48,6 +48,7 @@ pub enum Body {
     HealthCheckPolicy(Box<HealthCheckPolicySpec>),
     BackendPolicy(Box<BackendPolicySpec>),
     XBackendTrafficPolicy(Box<XBackendTrafficPolicySpec>),
+    XTelemetryPolicy(Box<XTelemetryPolicySpec>),
     GatewayPolicy(Box<GatewayPolicySpec>),
     RoutePolicy(Box<RoutePolicySpec>),
     AccessPolicy(Box<AccessPolicySpec>),
@@ -82,6 +83,14 @@ impl Object {
             unsupported: decoder.unsupported,
             undecodable: decoder.undecodable,
         }
+    }
+
+    /// One that nobody has written, from its top-level fields.
+    pub fn made(key: Key, fields: &Value) -> Self {
+        let metadata =
+            fields.get("metadata").and_then(|metadata| serde_json::from_value(metadata.clone()).ok());
+        let made = Self::decode(key.kind, &metadata.unwrap_or_default(), fields);
+        Self { key, ..made }
     }
 
     pub fn key_of(kind: Kind, metadata: &ObjectMeta) -> Key {
@@ -123,6 +132,7 @@ impl Decoder<'_> {
             Kind::HealthCheckPolicy => Body::HealthCheckPolicy(self.spec(&["targetRefs"])?),
             Kind::BackendPolicy => Body::BackendPolicy(self.spec(&["targetRefs"])?),
             Kind::XBackendTrafficPolicy => Body::XBackendTrafficPolicy(self.spec(&["targetRefs"])?),
+            Kind::XTelemetryPolicy => Body::XTelemetryPolicy(self.spec(&["targetRefs"])?),
             Kind::GatewayPolicy => Body::GatewayPolicy(self.spec(&["targetRefs"])?),
             Kind::RoutePolicy => Body::RoutePolicy(self.spec(&["targetRefs"])?),
             Kind::AccessPolicy => Body::AccessPolicy(self.spec(&["targetRefs"])?),

@@ -12,6 +12,7 @@ mod filter;
 mod gateway;
 mod reference;
 mod route;
+mod telemetry;
 
 pub use backend::*;
 pub use backend_tls::*;
@@ -21,6 +22,7 @@ pub use gateway_api::gatewayclasses::GatewayClassSpec;
 pub use gateway_api::referencegrants::ReferenceGrantSpec;
 pub use reference::*;
 pub use route::*;
+pub use telemetry::*;
 
 /// Parses a Gateway API duration, such as `1m30s`, to milliseconds.
 pub fn milliseconds(duration: &str) -> Result<u64, String> {

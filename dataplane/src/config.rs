@@ -6,11 +6,12 @@ mod snapshot;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use propylon_ir::{self as ir, Id, Kind, Name, Resource, Update};
 use serde_json::Value;
 
-pub(crate) use self::rule::{Route, Rule};
+pub(crate) use self::rule::{Choice, Route, Rule};
 pub(crate) use self::snapshot::{Listener, Snapshot};
 use crate::gateway::Gateway;
 use crate::http::policy::{Policy, Store};
@@ -24,6 +25,11 @@ pub(crate) struct Builder {
     registry: Arc<Registry>,
     resources: BTreeMap<Id, Resource>,
     version: u64,
+    changed: Instant,
+    /// What it has refused of the resources that it still has.
+    refused: Vec<String>,
+    /// Of each listener's certificates, the first to come.
+    expiries: BTreeMap<Name, i64>,
     settings: Option<Arc<ir::Gateway>>,
     location: Arc<ir::Location>,
     backends: HashMap<Name, Arc<Backend>>,
@@ -49,6 +55,9 @@ impl Builder {
             registry,
             resources: BTreeMap::new(),
             version: 0,
+            changed: Instant::now(),
+            refused: Vec::new(),
+            expiries: BTreeMap::new(),
             settings: None,
             location: Arc::default(),
             backends: HashMap::new(),
@@ -75,6 +84,25 @@ impl Builder {
         self.backends.values()
     }
 
+    pub fn age(&self) -> Duration {
+        self.changed.elapsed()
+    }
+
+    pub fn expiries(&self) -> &BTreeMap<Name, i64> {
+        &self.expiries
+    }
+
+    /// Each route with each of the wanted backends that it sends requests to.
+    pub fn users(&self, is_wanted: &dyn Fn(&Name) -> bool) -> Vec<(Name, Name)> {
+        let mut pairs = BTreeSet::new();
+        for (id, resource) in &self.resources {
+            let Resource::Route(route) = resource else { continue };
+            let backends = route.rules.iter().flat_map(|rule| &rule.backends).flat_map(|each| &each.backend);
+            pairs.extend(backends.filter(|name| is_wanted(name)).map(|name| (id.name.clone(), name.clone())));
+        }
+        pairs.into_iter().collect()
+    }
+
     pub fn addresses(&self) -> BTreeSet<Address> {
         let Some(settings) = &self.settings else { return BTreeSet::new() };
         let every = [IpAddr::V6(Ipv6Addr::UNSPECIFIED)];
@@ -89,14 +117,19 @@ impl Builder {
         ir::dump(self.version, &self.resources)
     }
 
-    /// Returns what it refused. Backends come first, so that no route is ever without them.
+    /// Returns what it refused, which for a snapshot is all that it still does. Backends come first, so
+    /// that no route is ever without them.
     pub fn apply(&mut self, update: Update) -> Vec<String> {
         self.version = update.version;
         let moved = update.snapshot && *self.location != update.location;
         if moved {
             self.location = Arc::new(update.location.clone());
         }
+        let is_snapshot = update.snapshot;
         let changes = self.record(update);
+        if !changes.is_empty() {
+            self.changed = Instant::now();
+        }
         let mut refused = Vec::new();
         self.apply_backends(&changes, moved);
         self.apply_policies(&changes, &mut refused);
@@ -116,7 +149,8 @@ impl Builder {
         refused
             .iter()
             .for_each(|refusal| tracing::error!(gateway = &*self.gateway.name, "refused {refusal}"));
-        refused
+        ir::renew_refusals(&mut self.refused, changes.iter().map(|change| &change.id), &refused);
+        if is_snapshot { self.refused.clone() } else { refused }
     }
 
     /// Stores an update, and returns what it really changes: after a reconnect, little or nothing.
@@ -238,12 +272,15 @@ impl Builder {
         for change in changes {
             if let Some(Resource::Listener(old)) = &change.old {
                 self.next.set_listener(old, None);
+                self.expiries.remove(&change.id.name);
             }
         }
         let router = |name: &Name| self.routers.get(name).cloned().unwrap_or_default();
         for Change { id, new, .. } in changes {
             let Some(Resource::Listener(spec)) = new else { continue };
-            let listener = Listener::new(spec, router(&id.name), &self.backends, |cause| {
+            let expiry = spec.certificates.iter().filter_map(|each| Some(each.leaf()?.expiry)).min();
+            self.expiries.extend(expiry.map(|expiry| (id.name.clone(), expiry)));
+            let listener = Listener::new(&id.name, spec, router(&id.name), &self.backends, |cause| {
                 refused.push(format!("{id}: {cause}"))
             });
             self.next.set_listener(spec, Some(listener));

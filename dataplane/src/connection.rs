@@ -10,7 +10,7 @@ use tokio::io::AsyncReadExt;
 use tokio::net::TcpStream;
 use tokio::time::sleep;
 
-use crate::config::Listener;
+use crate::config::{Listener, Snapshot};
 use crate::http::Failure;
 use crate::limits::Bounds;
 use crate::listen::Port;
@@ -31,6 +31,35 @@ pub(crate) struct Connection {
     pub pools: OnceLock<Arc<SharedPools>>,
 }
 
+impl Connection {
+    pub fn new(port: Arc<Port>, ends: Ends, frontend: &Frontend) -> Self {
+        Self {
+            ends,
+            client_text: text_of(ends),
+            bounds: Bounds::new(frontend),
+            port_text: port.number.into(),
+            port,
+            tls: None,
+            pools: OnceLock::new(),
+        }
+    }
+}
+
+fn text_of(ends: Ends) -> HeaderValue {
+    ends.client.ip().to_string().try_into().expect("an address is valid in a header")
+}
+
+/// The listener that takes a ClientHello with this name. Any other ends in a close, and not in an alert.
+pub(crate) fn greeter(snapshot: &Snapshot, port: u16, name: &str) -> Result<Arc<Listener>, Failure> {
+    match snapshot.listener(port, false, name).ok_or(Failure::NoRoute)? {
+        listener if listener.closed => Err(Failure::InvalidListener),
+        listener if listener.protocol == Protocol::TlsTerminate && !stream::is_served(listener, name) => {
+            Err(Failure::NoRoute)
+        }
+        listener => Ok(listener.clone()),
+    }
+}
+
 enum Opened {
     Http1(Wire),
     Http2(Wire),
@@ -46,15 +75,7 @@ pub(crate) async fn serve(socket: std::net::TcpStream, client: SocketAddr, port:
         return port.gateway.metrics.failure(Failure::TooManyConnections.reason());
     };
     let _open = port.gateway.metrics.connection();
-    let mut connection = Connection {
-        ends,
-        client_text: HeaderValue::from_static(""),
-        bounds: Bounds::new(&frontend),
-        port_text: port.number.into(),
-        port,
-        tls: None,
-        pools: OnceLock::new(),
-    };
+    let mut connection = Connection::new(port, ends, &frontend);
     // Each phase is boxed, so that an idle connection holds the state of one alone.
     match Box::pin(open_in_time(socket, &mut connection, frontend)).await {
         Some(Opened::Http1(wire)) => Box::pin(proxy::h1::serve(wire, &connection)).await,
@@ -89,7 +110,10 @@ async fn open(mut socket: TcpStream, connection: &mut Connection, frontend: &Fro
         gateway.metrics.failure(Failure::BadProxyHeader.reason());
         return None;
     };
-    (connection.ends, connection.client_text) = (ends, ends.client.ip().to_string().try_into().ok()?);
+    if ends.client != connection.ends.client {
+        connection.client_text = text_of(ends);
+    }
+    connection.ends = ends;
     let listener = |name: &str| gateway.snapshot.load().listener(port, false, name).cloned();
     let protocol = gateway.snapshot.load().protocol(port)?;
     match protocol {
@@ -107,13 +131,10 @@ async fn open(mut socket: TcpStream, connection: &mut Connection, frontend: &Fro
         _ => {
             let (hello, bytes) = tls::read_hello(&mut socket, first).await?;
             let name = router::host(hello.client_hello().server_name().unwrap_or_default()).into_owned();
-            // Whatever is refused from here on ends in a close, and not in an alert.
-            let listener = listener(&name).filter(|listener| !listener.closed)?;
+            let listener = greeter(&gateway.snapshot.load(), port, &name);
+            let listener = listener.inspect_err(|failure| gateway.metrics.failure(failure.reason())).ok()?;
             if listener.protocol == Protocol::TlsPassthrough {
                 return Some(Opened::Stream(Wire::new(socket, bytes), listener, name));
-            }
-            if listener.protocol == Protocol::TlsTerminate && !stream::is_served(&listener, &name) {
-                return None;
             }
             let (socket, peer) = listener.tls.as_ref()?.accept(hello, socket, name.clone()).await?;
             let http2 = socket.get_ref().1.alpn_protocol() == Some(b"h2");

@@ -8,7 +8,7 @@ use tokio::time::timeout;
 use crate::config::Snapshot;
 use crate::http::policy::Store;
 use crate::limits;
-use crate::telemetry::Metrics;
+use crate::telemetry::{Metrics, Troubles};
 
 pub(crate) struct Gateway {
     pub name: Name,
@@ -16,6 +16,7 @@ pub(crate) struct Gateway {
     /// Told of each snapshot that changes a listener or a grant.
     pub permissions: watch::Sender<()>,
     pub metrics: Metrics,
+    pub troubles: Troubles,
     pub store: ArcSwapOption<Store>,
 }
 
@@ -34,6 +35,7 @@ impl Gateway {
         Self {
             metrics: Metrics::new(&name),
             name,
+            troubles: Troubles::default(),
             store: ArcSwapOption::empty(),
             snapshot: ArcSwap::default(),
             permissions: watch::Sender::new(()),

@@ -18,7 +18,9 @@ pub(crate) mod h1;
 pub(crate) mod h2;
 mod headers;
 mod mirror;
+mod observe;
 pub(crate) mod policy;
+mod rehearse;
 mod reply;
 mod retry;
 mod routed;
@@ -31,7 +33,9 @@ use std::task::{Context, Poll};
 
 pub(crate) use failure::Failure;
 pub(crate) use filter::Filter;
+pub(crate) use observe::{Observers, spans_sent};
 use pingora_http::{RequestHeader, ResponseHeader};
+pub(crate) use rehearse::{Script, rehearse};
 pub(crate) use session::Session;
 
 use crate::body::{Broken, Sink, Source};
@@ -49,6 +53,10 @@ trait Client: Source + Sink + Send {
     fn distrust(&mut self) {}
     /// Queues an interim or the final head, without the headers that belong to the backend's connection.
     fn send_head(&mut self, head: &ResponseHeader, has_body: bool) -> Result<(), Broken>;
+    /// The bytes of the response's body so far.
+    fn sent(&self) -> usize {
+        0
+    }
     /// Ends a response that has begun, in a way that cannot be taken for its end.
     fn abort(&mut self);
 }

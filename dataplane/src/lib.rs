@@ -24,6 +24,7 @@ pub mod limits;
 mod listen;
 mod proxy;
 mod proxy_header;
+pub mod rehearsal;
 pub mod router;
 mod share;
 mod spill;
@@ -38,4 +39,5 @@ mod wire;
 mod workers;
 
 pub use proxy::Proxy;
+pub use telemetry::Outlet;
 pub use upstream::orca;

@@ -74,6 +74,12 @@ pub const HASHING: usize = 2;
 pub const HASHING_QUEUE: usize = 256;
 /// After this, the rate limit store counts as down.
 pub const STORE_TIMEOUT: Duration = Duration::from_millis(500);
+/// The lines that may wait for a log's reader, and how much of a client's path or header one has.
+pub const LOG_QUEUE: usize = 8192;
+pub const LOGGED_TEXT: usize = 1024;
+/// The spans that may wait for each listener's collector, and how long it may take over a batch.
+pub const SPAN_QUEUE: usize = 4096;
+pub const COLLECTOR_TIMEOUT: Duration = Duration::from_secs(5);
 pub(crate) const FOREVER: Duration = Duration::from_hours(365 * 24);
 
 /// Those of a client's connection that a GatewayPolicy can change.

@@ -37,6 +37,17 @@ pub(crate) struct Port {
 }
 
 impl Port {
+    pub fn new(number: u16, gateway: &Arc<Gateway>, workers: &Arc<Workers>) -> Arc<Self> {
+        Arc::new(Self {
+            number,
+            gateway: gateway.clone(),
+            workers: workers.clone(),
+            closing: AtomicBool::new(false),
+            closed: CancellationToken::new(),
+            seats: Arc::default(),
+        })
+    }
+
     /// Counts a connection for as long as the result lives, unless there are `most` already.
     pub fn seat(&self, most: Option<usize>) -> Option<Arc<()>> {
         Some(self.seats.clone()).filter(|seat| most.is_none_or(|most| Arc::strong_count(seat) - 1 <= most))
@@ -68,14 +79,7 @@ impl Drop for Bound {
 
 pub(crate) fn listen(address: Address, gateway: &Arc<Gateway>, workers: &Arc<Workers>) -> io::Result<Bound> {
     let socket = bind(address)?;
-    let port = Arc::new(Port {
-        number: address.socket.port(),
-        gateway: gateway.clone(),
-        workers: workers.clone(),
-        closing: AtomicBool::new(false),
-        closed: CancellationToken::new(),
-        seats: Arc::default(),
-    });
+    let port = Port::new(address.socket.port(), gateway, workers);
     let (running, ended) = mpsc::channel();
     let bound = Bound { port: port.clone(), ended };
     workers.spawn(port.number, async move {

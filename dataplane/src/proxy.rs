@@ -7,7 +7,7 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use propylon_ir::{Name, Report, Update};
+use propylon_ir::{Name, Report, Trouble, Update};
 use serde_json::Value;
 use tokio::task::spawn_blocking;
 use tokio::time::{sleep, timeout};
@@ -15,9 +15,9 @@ use tokio::time::{sleep, timeout};
 use crate::config::Builder;
 use crate::gateway::Gateway;
 use crate::listen::{self, Address, Bound};
-use crate::telemetry;
 use crate::upstream::Registry;
 use crate::workers::Workers;
+use crate::{http, limits, telemetry};
 
 /// Serves any number of Gateways on one set of workers.
 #[derive(Clone)]
@@ -65,7 +65,7 @@ impl Proxy {
             state.bind(&gateway, &shared.workers);
             let faults = state.gateways.get(&gateway).map(Served::faults).unwrap_or_default();
             state.gateways.retain(|_, served| !served.config.is_empty());
-            Report { version, refused, faults }
+            Report { version, refused, faults, troubles: Vec::new() }
         };
         spawn_blocking(apply).await.expect("applying an update does not panic")
     }
@@ -73,6 +73,14 @@ impl Proxy {
     /// A Gateway's ports that cannot be bound, each with the cause.
     pub fn faults(&self, gateway: &str) -> Vec<String> {
         self.0.state.lock().gateways.get(gateway).map(Served::faults).unwrap_or_default()
+    }
+
+    /// The lasting faults in each Gateway's traffic that are yet to be told of.
+    pub fn take_troubles(&self) -> Vec<(Name, Trouble)> {
+        let of = |gateway: Arc<Gateway>| {
+            gateway.troubles.take().into_iter().map(move |each| (gateway.name.clone(), each))
+        };
+        self.0.gateways().into_iter().flat_map(of).collect()
     }
 
     /// Every Gateway's config, with its secrets redacted.
@@ -106,6 +114,24 @@ impl Proxy {
                 "the drain timed out; closing what is left"
             );
         }
+        _ = timeout(limits::LINGER, http::spans_sent()).await;
+        _ = spawn_blocking(telemetry::access_log::finish).await;
+    }
+}
+
+impl Shared {
+    fn gateways(&self) -> Vec<Arc<Gateway>> {
+        self.state.lock().gateways.values().map(|served| served.config.gateway().clone()).collect()
+    }
+
+    /// Updates wait only while a list is copied.
+    fn look_for_troubles(&self, gateway: &Gateway) {
+        let backends = || self.read(gateway, |config| config.backends().cloned().collect());
+        gateway.troubles.look(backends, |is_wanted| self.read(gateway, |config| config.users(is_wanted)));
+    }
+
+    fn read<T: Default>(&self, gateway: &Gateway, read: impl FnOnce(&Builder) -> T) -> T {
+        self.state.lock().gateways.get(&gateway.name).map(|served| read(&served.config)).unwrap_or_default()
     }
 }
 
@@ -141,11 +167,12 @@ impl Served {
     }
 }
 
-/// Binds again the ports that were taken, and forgets the endpoints that nothing uses.
+/// Binds again the ports that were taken, forgets the endpoints that nothing uses, and looks for troubles.
 async fn tend(shared: Weak<Shared>) {
     while let Some(shared) = shared.upgrade() {
         _ = spawn_blocking(move || {
             shared.registry.prune();
+            shared.gateways().iter().for_each(|gateway| shared.look_for_troubles(gateway));
             let mut state = shared.state.lock();
             let faulty = state.gateways.iter().filter(|(_, served)| !served.faults().is_empty());
             for gateway in faulty.map(|(name, _)| name.clone()).collect::<Vec<_>>() {

@@ -12,7 +12,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use entry::PathMatch;
-pub use entry::{Entry, Origin, Request};
+pub use entry::{Edge, Entry, Miss, Origin, Request};
 pub use hosts::Hosts;
 pub use normalize::{forwarded_path, host, is_ambiguous, is_within, path, readings, rewritten};
 use propylon_ir::Name;

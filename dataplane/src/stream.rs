@@ -13,7 +13,7 @@ use crate::http::policy::Chain;
 use crate::listen::Port;
 use crate::telemetry;
 
-fn rule<'a>(listener: &'a Listener, name: &str) -> Option<&'a Arc<Rule>> {
+pub(crate) fn rule<'a>(listener: &'a Listener, name: &str) -> Option<&'a Arc<Rule>> {
     listener.router.route_stream(name).map(|entry| &entry.target).filter(|_| !listener.closed)
 }
 
@@ -22,8 +22,13 @@ pub(crate) fn is_served(listener: &Listener, name: &str) -> bool {
     rule(listener, name).is_some_and(|rule| rule.has_backend())
 }
 
-/// The policies of a stream's listener and rule, if they admit its client.
-fn admit(port: &Port, listener: &Listener, rule: &Rule, client: IpAddr) -> Result<Chain, Failure> {
+/// The policies of a stream's listener and rule, if they admit its client. A rehearsal may not know that.
+pub(crate) fn admit(
+    port: &Port,
+    listener: &Listener,
+    rule: &Rule,
+    client: Option<IpAddr>,
+) -> Result<Chain, Failure> {
     let (snapshot, mut chain) = (port.gateway.snapshot.load(), Chain::default());
     chain.extend(&snapshot, listener.guards.as_ref().map_or(&[], |guards| &guards.policies))?;
     chain.extend(&snapshot, &rule.policies)?;

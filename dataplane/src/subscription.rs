@@ -7,6 +7,8 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures::{SinkExt, StreamExt};
+use jiff::Timestamp;
+use prometheus::{IntGauge, Opts, register_int_gauge};
 use propylon_admin::Awaited;
 use propylon_ir::wire::{self, Hello};
 use propylon_ir::{Authorities, Name};
@@ -41,7 +43,14 @@ impl Subscription {
         let tls = TlsConnector::from(Arc::new(
             propylon_ir::tls::client().with_root_certificates(roots).with_no_client_auth(),
         ));
-        let mut progress = Progress { unready: Some(unready), pause: FIRST_PAUSE, last_error: String::new() };
+        let heard = Opts::new(
+            "propylon_controller_heard_timestamp_seconds",
+            "When a controller last confirmed the config.",
+        );
+        let heard =
+            register_int_gauge!(heard.const_label("gateway", &*self.gateway)).expect("it is registered once");
+        let mut progress =
+            Progress { unready: Some(unready), pause: FIRST_PAUSE, last_error: String::new(), heard };
         loop {
             let Err(error) =
                 self.stream(&tls, &proxy, &mut progress).await.map_err(|error| error.to_string());
@@ -96,6 +105,8 @@ impl Subscription {
             report.refused.extend(refused);
             report.refused.truncate(32);
             report.faults.truncate(32);
+            report.troubles = proxy.take_troubles().into_iter().map(|(_, trouble)| trouble).collect();
+            progress.heard.set(Timestamp::now().as_second());
             reply = serde_json::to_vec(&report)?;
         }
     }
@@ -105,4 +116,5 @@ struct Progress {
     unready: Option<Awaited>,
     pause: Duration,
     last_error: String,
+    heard: IntGauge,
 }

@@ -37,3 +37,4 @@ pub(crate) use registry::Registry;
 pub(crate) use ring::bytes as address_bytes;
 pub(crate) use search::{Search, Seat};
 pub(crate) use standing::Verdict;
+pub(crate) use view::epoch;

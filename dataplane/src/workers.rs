@@ -55,6 +55,11 @@ impl Workers {
         Ok(Self { all, capacity, crowded: Notify::new(), pipes: Pipes::new(pipes) })
     }
 
+    /// For a rehearsal, which has no connections.
+    pub fn none() -> Self {
+        Self { all: Vec::new(), capacity: 0, crowded: Notify::new(), pipes: Pipes::new(0) }
+    }
+
     pub fn connections(&self) -> usize {
         self.all.iter().map(|worker| worker.connections.load(Ordering::Relaxed)).sum()
     }

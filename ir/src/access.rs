@@ -95,11 +95,7 @@ pub struct Reach {
 impl Reach {
     pub fn allows(&self, host: &str) -> bool {
         let host = host.trim_end_matches('.').to_ascii_lowercase();
-        let covers = |pattern: &String| match pattern.strip_prefix('*') {
-            Some(suffix) => host.len() > suffix.len() && host.ends_with(suffix),
-            None => *pattern == host,
-        };
-        self.hosts.iter().any(covers)
+        self.hosts.iter().any(|pattern| crate::covers(pattern, &host))
     }
 }
 

@@ -3,7 +3,7 @@
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
-use crate::is_default;
+use crate::{AccessLog, Tracing, is_default};
 
 /// Whatever is absent has its default.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -35,6 +35,10 @@ pub struct Frontend {
     pub merge_slashes: Option<bool>,
     #[serde(skip_serializing_if = "is_default")]
     pub reject_escaped_slashes: Option<bool>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub access_log: Option<AccessLog>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub tracing: Option<Box<Tracing>>,
 }
 
 #[derive(Clone, Copy, Eq, PartialOrd, Ord, Debug, PartialEq, Serialize, Deserialize)]

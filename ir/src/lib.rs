@@ -17,7 +17,9 @@ mod filter;
 mod frontend;
 mod listener;
 mod policy;
+mod report;
 mod route;
+mod telemetry;
 pub mod tls;
 pub mod wire;
 
@@ -34,7 +36,9 @@ pub use filter::*;
 pub use frontend::*;
 pub use listener::*;
 pub use policy::*;
+pub use report::*;
 pub use route::*;
+pub use telemetry::*;
 
 const REDACTED: &str = "[redacted]";
 
@@ -106,7 +110,7 @@ impl Resource {
     }
 
     /// A copy that is safe to show: every key is replaced.
-    fn redacted(&self) -> Self {
+    pub fn redacted(&self) -> Self {
         match self {
             Self::Gateway(gateway) => {
                 let mut gateway = Gateway::clone(gateway);
@@ -117,6 +121,8 @@ impl Resource {
             Self::Listener(listener) => {
                 let mut listener = Listener::clone(listener);
                 listener.certificates.iter_mut().for_each(Certificate::redact);
+                let tracing = listener.frontend.iter_mut().flat_map(|frontend| &mut frontend.tracing);
+                tracing.flat_map(|tracing| &mut tracing.headers).for_each(|(_, value)| value.redact());
                 Self::Listener(Arc::new(listener))
             }
             Self::Route(route) => {
@@ -172,18 +178,11 @@ pub struct Location {
     pub node: Option<String>,
 }
 
-/// A proxy's answer to each [`Update`].
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Report {
-    /// The version that it now serves.
-    pub version: u64,
-    /// The resources of that update that it refused, each with the cause.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub refused: Vec<String>,
-    /// Lasting faults, such as a port that cannot be bound.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub faults: Vec<String>,
+/// Whether everything that a hostname or a wildcard matches, `pattern` matches too. A wildcard covers one
+/// or more labels, and never the bare domain.
+pub fn covers(pattern: &str, name: &str) -> bool {
+    pattern == name
+        || pattern.strip_prefix('*').is_some_and(|suffix| name.len() > suffix.len() && name.ends_with(suffix))
 }
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {

@@ -9,6 +9,7 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::sign::CertifiedKey;
 use secrecy::{ExposeSecret, SecretString};
 use serde::{Deserialize, Serialize, Serializer};
+use x509_parser::extensions::GeneralName;
 
 use crate::{ExternalAuth, Frontend, Name, Store, is_default};
 
@@ -136,9 +137,28 @@ impl Certificate {
         })
     }
 
+    /// What the first certificate of the chain says of itself.
+    pub fn leaf(&self) -> Option<Leaf> {
+        let chain = certificates(&self.chain).ok()?;
+        let (_, leaf) = x509_parser::parse_x509_certificate(chain.first()?).ok()?;
+        let names =
+            leaf.subject_alternative_name().ok()?.into_iter().flat_map(|all| &all.value.general_names);
+        let names = names.filter_map(|name| match name {
+            GeneralName::DNSName(name) => Some(name.to_ascii_lowercase()),
+            _ => None,
+        });
+        Some(Leaf { names: names.collect(), expiry: leaf.validity().not_after.timestamp() })
+    }
+
     pub(crate) fn redact(&mut self) {
         self.key = crate::REDACTED.into();
     }
+}
+
+pub struct Leaf {
+    pub names: Vec<String>,
+    /// Seconds since the epoch.
+    pub expiry: i64,
 }
 
 impl PartialEq for Certificate {

@@ -23,7 +23,7 @@ pub struct Route {
 }
 
 /// A rule that neither redirects nor has a backend answers 500. So does an invalid one, which is sent
-/// with its matches alone.
+/// with its matches alone. One whose matches are invalid has none, and keeps the others' numbers right.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct Rule {

@@ -2,6 +2,7 @@
 
 mod address;
 mod backend;
+mod cli;
 mod client;
 mod frames;
 mod load;
@@ -17,6 +18,7 @@ mod wait;
 
 pub use address::*;
 pub use backend::*;
+pub use cli::*;
 pub use client::*;
 pub use frames::*;
 pub use load::*;

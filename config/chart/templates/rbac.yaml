@@ -18,7 +18,7 @@ rules:
   resources: [accesspolicies, backendpolicies, extensionpolicies, gatewayparameters, gatewaypolicies, healthcheckpolicies, routepolicies]
   verbs: [list, watch]
 - apiGroups: [gateway.networking.x-k8s.io]
-  resources: [xbackends, xbackendtrafficpolicies]
+  resources: [xbackends, xbackendtrafficpolicies, xtelemetrypolicies]
   verbs: [list, watch]
 - apiGroups: [multicluster.x-k8s.io]
   resources: [serviceimports]
@@ -54,8 +54,11 @@ rules:
   - routepolicies/status
   verbs: [patch]
 - apiGroups: [gateway.networking.x-k8s.io]
-  resources: [xbackends/status, xbackendtrafficpolicies/status]
+  resources: [xbackends/status, xbackendtrafficpolicies/status, xtelemetrypolicies/status]
   verbs: [patch]
+- apiGroups: [""]
+  resources: [events]
+  verbs: [create, patch]
 # Each Gateway's proxies, in its own namespace, and each XBackend's Service.
 - apiGroups: [""]
   resources: [serviceaccounts, services]
@@ -84,14 +87,11 @@ metadata:
   {{- include "propylon.metadata" . | nindent 2 }}
   namespace: {{ .Release.Namespace }}
 rules:
-# The Lease and the CA's Secret. RBAC cannot hold a create to one name.
+# The leader's Lease, and one for each replica with the state of its proxies.
 - apiGroups: [coordination.k8s.io]
   resources: [leases]
-  verbs: [create]
-- apiGroups: [coordination.k8s.io]
-  resources: [leases]
-  resourceNames: [propylon]
-  verbs: [get, patch]
+  verbs: [create, get, list, patch, delete]
+# The CA's Secret. RBAC cannot hold a create to one name.
 - apiGroups: [""]
   resources: [secrets]
   verbs: [create]

@@ -14,7 +14,7 @@ use kube::{Api, Client};
 use prometheus::{IntGauge, register_int_gauge};
 use propylon_crds::Key;
 use propylon_ir::wire::{self, Hello};
-use propylon_ir::{Location, Report, Update};
+use propylon_ir::{Location, Report, Update, renew_refusals};
 use propylon_translate::workload;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Semaphore;
@@ -22,6 +22,7 @@ use tokio::time::{Instant, sleep, timeout};
 use tokio_rustls::server::TlsStream;
 use tokio_util::codec::{Framed, LengthDelimitedCodec};
 
+use super::roster::{Roster, Standing};
 use super::status::Writer;
 use super::{pause, provision, request};
 use crate::Engine;
@@ -31,6 +32,9 @@ const STRANGERS: usize = 256;
 const HELLO_TIMEOUT: Duration = Duration::from_secs(5);
 /// A stream ends after about this long, so that a token that has been revoked is checked again.
 const LIFETIME: Duration = Duration::from_hours(1);
+
+/// Of each sort of fault in a report.
+const HEARD: usize = 32;
 
 static PROXIES: LazyLock<IntGauge> = LazyLock::new(|| {
     register_int_gauge!("propylon_proxies", "Proxies that follow this replica.")
@@ -45,6 +49,7 @@ struct Server {
     client: Client,
     engine: Engine,
     objects: Arc<Writer>,
+    roster: Arc<Roster>,
 }
 
 /// Whose proxy a token is.
@@ -55,16 +60,39 @@ struct Identity {
     location: Location,
 }
 
+impl Identity {
+    fn note(&self, standing: &mut Standing, update: &Update, report: &Report) {
+        for problem in report
+            .refused
+            .iter()
+            .chain(report.faults.iter().filter(|fault| !standing.faults.contains(*fault)))
+        {
+            tracing::warn!(
+                gateway = self.gateway.path(),
+                pod = self.pod,
+                problem,
+                "a proxy cannot serve part of its config"
+            );
+        }
+        standing.refused.retain(|_| !update.snapshot);
+        renew_refusals(&mut standing.refused, update.changes.iter().map(|(id, _)| id), &report.refused);
+        standing.refused.truncate(HEARD);
+        standing.faults.clone_from(&report.faults);
+        standing.owes_since = None;
+    }
+}
+
 pub(super) async fn serve(
     listener: TcpListener,
     authority: Authority,
     client: Client,
     engine: Engine,
     objects: Arc<Writer>,
+    roster: Arc<Roster>,
 ) {
     PROXIES.set(0);
     engine.published().await;
-    let server = Arc::new(Server { authority, client, engine, objects });
+    let server = Arc::new(Server { authority, client, engine, objects, roster });
     let strangers = Arc::new(Semaphore::new(STRANGERS));
     while let Ok(seat) = strangers.clone().acquire_owned().await {
         let Ok((socket, peer)) = listener.accept().await else {
@@ -161,27 +189,23 @@ impl Server {
         let ends = Instant::now() + LIFETIME.mul_f32(0.75 + fastrand::f32() / 2.0);
         let (_, mut update) =
             timeout(wire::PATIENCE, subscription.next()).await.map_err(|_| "its Gateway has no config")?;
-        let mut faults = Vec::new();
+        let member = self.roster.join(&identity.gateway, &identity.pod);
         while Instant::now() < ends && self.objects.has_uid(&identity.gateway, &identity.gateway_uid) {
             if update.snapshot {
                 update.location = identity.location.clone();
             }
+            member.standing.lock().owes_since =
+                (update.snapshot || !update.changes.is_empty()).then(Instant::now);
             send(&mut stream, &wire::encode(&update)?).await?;
             let heartbeat = Update { version: update.version, ..Update::default() };
             let report: Report = serde_json::from_slice(
                 &timeout(wire::PATIENCE, stream.next()).await?.ok_or("it closed the stream")??,
             )?;
-            for problem in
-                report.refused.iter().chain(report.faults.iter().filter(|fault| !faults.contains(*fault)))
-            {
-                tracing::warn!(
-                    gateway = identity.gateway.path(),
-                    pod = identity.pod,
-                    problem,
-                    "a proxy cannot serve part of its config"
-                );
+            subscription.served();
+            identity.note(&mut member.standing.lock(), &update, &report);
+            for trouble in report.troubles.into_iter().take(HEARD) {
+                self.engine.report_traffic(identity.gateway.clone(), trouble).await;
             }
-            faults = report.faults;
             update =
                 timeout(wire::HEARTBEAT, subscription.next()).await.map_or(heartbeat, |(_, update)| update);
         }

@@ -1,6 +1,6 @@
 //! Objects from the API server: one watch for each kind that it serves, started as CRDs appear.
 
-mod discovery;
+pub(super) mod discovery;
 mod fetch;
 pub(super) mod watch;
 
@@ -23,13 +23,17 @@ use crate::engine::{Event, Live};
 
 /// The version at which each kind is served.
 pub(super) struct Catalog {
-    client: Client,
+    pub client: Client,
     resources: RwLock<BTreeMap<Kind, ApiResource>>,
 }
 
 impl Catalog {
     pub fn new(client: Client) -> Arc<Self> {
         Arc::new(Self { client, resources: RwLock::default() })
+    }
+
+    pub fn api_version(&self, kind: Kind) -> Option<String> {
+        Some(self.resources.read().get(&kind)?.api_version.clone())
     }
 
     /// For the object's kind and namespace.

@@ -9,12 +9,14 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use k8s_openapi::jiff::Timestamp;
 use kube::api::{Patch, PatchParams};
 use parking_lot::Mutex;
-use propylon_crds::Key;
-use propylon_translate::status::Status;
+use propylon_crds::{Key, Kind};
+use propylon_translate::status::{Detail, Status};
 use serde_json::{Value, json};
 use tokio::sync::watch;
 
+use super::events::Events;
 use super::queue::Queue;
+use super::roster::{self, Complaints};
 use super::source::{self, Catalog};
 use super::{Error, WRITES, request};
 use crate::engine::Live;
@@ -24,16 +26,52 @@ type Desired = Option<Arc<Status>>;
 pub(super) struct Writer {
     catalog: Arc<Catalog>,
     objects: Mutex<HashMap<Key, (Live, Desired)>>,
+    /// Of the Gateways that have any about their proxies.
+    complaints: Mutex<HashMap<Key, Complaints>>,
+    events: Events,
     queue: Queue,
 }
 
 impl Writer {
-    pub fn new(catalog: Arc<Catalog>, leading: watch::Receiver<bool>) -> Arc<Self> {
-        Arc::new(Self { catalog, objects: Mutex::default(), queue: Queue::new(leading) })
+    pub fn new(catalog: Arc<Catalog>, events: Events, leading: watch::Receiver<bool>) -> Arc<Self> {
+        Arc::new(Self {
+            catalog,
+            objects: Mutex::default(),
+            complaints: Mutex::default(),
+            events,
+            queue: Queue::new(leading),
+        })
     }
 
     pub fn has_uid(&self, key: &Key, uid: &str) -> bool {
         self.objects.lock().get(key).is_some_and(|(live, _)| *live.uid == *uid)
+    }
+
+    /// As [`Events::warn`].
+    pub fn tell(&self, key: &Key, reason: &str, subject: &str, message: &str) {
+        let uid = self.objects.lock().get(key).map(|(live, _)| live.uid.clone());
+        uid.into_iter().for_each(|uid| self.events.warn((key, &uid), reason, subject, message));
+    }
+
+    /// Each Gateway's pods.
+    pub fn proxies(&self) -> Vec<(Key, Vec<Box<str>>)> {
+        let pods = |(key, (_, desired)): (&Key, &(Live, Desired))| match &desired
+            .as_ref()
+            .filter(|_| key.kind == Kind::Gateway)?
+            .detail
+        {
+            Detail::Gateway { pods, .. } => Some((key.clone(), pods.keys().cloned().collect())),
+            _ => None,
+        };
+        self.objects.lock().iter().filter_map(pods).collect()
+    }
+
+    pub fn complain(&self, gateway: Key, complaints: Complaints) {
+        let mut all = self.complaints.lock();
+        if all.remove(&gateway).unwrap_or_default() != complaints {
+            self.queue.push(gateway.clone());
+        }
+        all.extend((!complaints.is_empty()).then_some((gateway, complaints)));
     }
 
     pub fn update(&self, seen: BTreeMap<Key, Option<Live>>, desired: BTreeMap<Key, Desired>) {
@@ -41,6 +79,7 @@ impl Writer {
         for (key, live) in seen {
             let Some(live) = live else {
                 objects.remove(&key);
+                self.complaints.lock().remove(&key);
                 continue;
             };
             advance(&mut objects.entry(key.clone()).or_default().0, live);
@@ -80,13 +119,21 @@ impl Writer {
     }
 
     fn patch(&self, key: &Key) -> Option<Value> {
-        let (live, desired) = self.objects.lock().get(key)?.clone();
+        let (live, mut desired) = self.objects.lock().get(key)?.clone();
         // Computed from another version of the spec, so its successor is on the way.
         if desired
             .as_ref()
             .is_some_and(|status| status.of.uid != live.uid || status.of.generation != live.generation)
         {
             return None;
+        }
+        if let Some(Status { detail: Detail::Gateway { conditions, pods, .. }, .. }) =
+            desired.as_mut().filter(|_| key.kind == Kind::Gateway).map(Arc::make_mut)
+        {
+            conditions.extend(roster::condition(
+                pods,
+                self.complaints.lock().get(key).unwrap_or(&Complaints::new()),
+            ));
         }
         let current =
             live.status.and_then(|status| serde_json::from_str(status.get()).ok()).unwrap_or_default();

@@ -1,6 +1,7 @@
 //! Finds the line of a fault. It parses the file again, so that a good file never pays for positions.
 
 use std::fmt;
+use std::ops::Range;
 
 use propylon_crds::schema::Step;
 use serde::de::{MapAccess, SeqAccess, Visitor};
@@ -9,19 +10,50 @@ use serde_saphyr::Spanned;
 
 use super::manifest::documents;
 
-/// The line of as much of `path` as the document has. A default, or a missing field, has none of its own.
-pub(super) fn line(bytes: &[u8], document: usize, path: &[Step]) -> Option<u64> {
-    let found = documents(
-        bytes,
-        |index, root: Result<Spanned<Node>, _>| if index == document { Err(root) } else { Ok(()) },
-    );
-    let root = found.err()?.ok()?;
-    let (mut line, mut node) = (root.referenced.line(), &root.value);
-    for step in path {
-        let Some((_, its_line, child)) = node.0.iter().find(|(its_step, ..)| its_step == step) else { break };
-        (line, node) = (*its_line, child);
+/// Whole documents of a file.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(super) struct Piece {
+    pub bytes: Range<usize>,
+    pub lines_before: u64,
+}
+
+impl Piece {
+    pub fn of<'a>(&self, file: &'a [u8]) -> &'a [u8] {
+        file.get(self.bytes.clone()).unwrap_or_default()
     }
-    Some(line)
+}
+
+/// Where an object is in its file.
+#[derive(Clone)]
+pub(super) struct Position {
+    pub piece: Piece,
+    pub document: usize,
+    /// For an item of a list.
+    pub within: Vec<Step>,
+}
+
+/// The lines of each document of a piece.
+pub(super) struct Lines(Vec<Spanned<Node>>);
+
+impl Lines {
+    pub fn of(file: &[u8], piece: &Piece) -> Self {
+        let mut roots = Vec::new();
+        _ = documents(piece.of(file), |_, root| root.map(|root| roots.push(root)));
+        Self(roots)
+    }
+
+    /// The line of as much of `path` as the object has. A default, or a missing field, has none of its own.
+    pub fn find(&self, position: &Position, path: &[Step]) -> Option<u64> {
+        let root = self.0.get(position.document)?;
+        let (mut line, mut node) = (root.referenced.line(), &root.value);
+        for step in position.within.iter().chain(path) {
+            let Some((_, its_line, child)) = node.0.iter().find(|(its_step, ..)| its_step == step) else {
+                break;
+            };
+            (line, node) = (*its_line, child);
+        }
+        Some(position.piece.lines_before + line)
+    }
 }
 
 /// Its children, each with its line.

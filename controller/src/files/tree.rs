@@ -8,9 +8,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
-use propylon_crds::{CONTROLLER_NAME, Key, Kind, Object};
-use serde_json::json;
+use propylon_crds::{Key, Kind, Object};
 use walkdir::WalkDir;
 
 use super::manifest::{self, Error};
@@ -21,6 +19,8 @@ pub(super) const DELETION_GRACE: Duration = Duration::from_millis(500);
 
 /// Tells whether a file has changed: its inode, size, and times of change.
 type Stamp = (u64, u64, [i64; 4]);
+
+type Content = (PathBuf, Vec<u8>);
 
 pub(super) struct Tree {
     roots: Vec<PathBuf>,
@@ -56,8 +56,10 @@ pub(super) struct Changed {
 }
 
 impl Tree {
-    pub fn load(paths: Vec<PathBuf>) -> Result<(Self, Vec<Event>), Error> {
+    /// Has read nothing but the pipes among the paths, whose content it returns.
+    fn open(paths: Vec<PathBuf>) -> Result<(Self, Vec<Content>), Error> {
         let mut tree = Self { roots: Vec::new(), files: BTreeMap::new(), served: HashMap::new() };
+        let mut pipes = Vec::new();
         for path in paths {
             let unreadable = |error| Error::new(path.display(), error);
             // A pipe, such as the shell's `<(helm template ...)`, can be read only once.
@@ -72,8 +74,28 @@ impl Tree {
                     continue;
                 }
             };
-            let objects =
-                manifest::parse(&path.to_string_lossy(), &content.map_err(unreadable)?)?.unwrap_or_default();
+            let content = content.map_err(unreadable)?;
+            pipes.push((path, content));
+        }
+        Ok((tree, pipes))
+    }
+
+    /// Every file under the paths, as it is now.
+    pub fn contents(paths: Vec<PathBuf>) -> Result<Vec<Content>, Error> {
+        let (tree, mut all) = Self::open(paths)?;
+        let Scan { changed, errors, .. } = tree.scan();
+        for Changed { path, content, .. } in changed {
+            let content = content.map_err(|error| Error::new(path.display(), error))?;
+            all.push((path, content));
+        }
+        all.sort_by(|a, b| a.0.cmp(&b.0));
+        errors.into_iter().next().map_or(Ok(all), Err)
+    }
+
+    pub fn load(paths: Vec<PathBuf>) -> Result<(Self, Vec<Event>), Error> {
+        let (mut tree, pipes) = Self::open(paths)?;
+        for (path, content) in pipes {
+            let objects = manifest::parse(&path.to_string_lossy(), &content)?.unwrap_or_default();
             tree.files.insert(path.into(), File { objects, ..File::default() });
         }
         let (events, errors) = tree.absorb(tree.scan());
@@ -200,20 +222,16 @@ impl Tree {
                     continue;
                 };
                 if first != object && file.missing_since.is_none() {
-                    let cause = format!(
-                        "{} is also defined, differently, in {}. Keep one.",
-                        object.key,
-                        first_path.display()
-                    );
-                    errors.push(Error::new(path.display(), cause));
+                    errors.push(twice(&object.key, path, first_path));
                     if self.served.get(&object.key).is_some_and(|(serving, _)| *serving == new.0) {
                         merged.insert(object.key.clone(), new);
                     }
                 }
             }
         }
-        let class = implied_class();
-        merged.entry(class.key.clone()).or_insert_with(|| (None, Arc::new(class)));
+        for object in super::implied() {
+            merged.entry(object.key.clone()).or_insert((None, object));
+        }
         let deleted = self.served.keys().filter(|key| !merged.contains_key(key)).cloned().map(Event::Delete);
         let put = merged.iter().filter(|(key, (_, new))| {
             self.served.get(key).is_none_or(|(_, old)| !Arc::ptr_eq(old, new) && old != new)
@@ -225,6 +243,13 @@ impl Tree {
     }
 }
 
+pub(super) fn twice(key: &Key, path: &Path, first: &Path) -> Error {
+    Error::new(
+        path.display(),
+        format!("{key} is also defined, differently, in {}. Keep one.", first.display()),
+    )
+}
+
 fn is_manifest(path: &Path) -> bool {
     path.extension().is_some_and(|extension| {
         ["yaml", "yml", "json"].iter().any(|known| extension.eq_ignore_ascii_case(known))
@@ -232,13 +257,8 @@ fn is_manifest(path: &Path) -> bool {
 }
 
 /// Reads one byte more than a file may have, which is enough to refuse it.
-fn read(source: impl Read) -> io::Result<Vec<u8>> {
+pub(super) fn read(source: impl Read) -> io::Result<Vec<u8>> {
     let mut content = Vec::new();
     source.take(manifest::MAX_FILE_SIZE as u64 + 1).read_to_end(&mut content)?;
     Ok(content)
-}
-
-fn implied_class() -> Object {
-    let metadata = ObjectMeta { name: Some("propylon".into()), ..ObjectMeta::default() };
-    Object::decode(Kind::GatewayClass, &metadata, &json!({"spec": {"controllerName": CONTROLLER_NAME}}))
 }

@@ -54,7 +54,13 @@ impl ServicePort {
         udp: bool,
         field: &str,
     ) -> Result<(Self, Declared<'a>), Fault> {
-        let missing = || Fault::new("BackendNotFound", field, format!("{key} does not exist."));
+        let missing = || {
+            Fault::new(
+                "BackendNotFound",
+                field,
+                format!("{key} does not exist. Create it, or mend its name."),
+            )
+        };
         let port = |number| Self { service: key.clone(), number, udp };
         if key.kind == Kind::XBackend {
             let backend = XBackend::read(reader, key).ok_or_else(missing)?.map_err(|fault| {
@@ -159,7 +165,7 @@ pub(crate) fn check_outside(reader: &Reader<'_>, host: &str, subject: &str) -> R
     let message = format!(
         "{subject} names the outside host {host:?}. An administrator can add it to the chart's allowedExternalHosts."
     );
-    Err(Fault { reason: "RefNotPermitted", message })
+    Err(Fault::plain("RefNotPermitted", message))
 }
 
 /// What a port's policies say. A route reads this too, so that it waits for whatever its backend waits for.
@@ -171,6 +177,10 @@ pub(crate) struct Settings<'a> {
 }
 
 impl<'a> Settings<'a> {
+    /// Where two say the same thing, the later wins.
+    pub const KINDS: [Kind; 4] =
+        [Kind::BackendTlsPolicy, Kind::HealthCheckPolicy, Kind::BackendPolicy, Kind::XBackendTrafficPolicy];
+
     pub fn of(reader: &Reader<'a>, port: &ServicePort, declared: Declared<'a>) -> Self {
         let protocol = declared.port().and_then(|port| port.app_protocol.as_deref()).unwrap_or_default();
         let mut settings = Self::default();
@@ -178,13 +188,7 @@ impl<'a> Settings<'a> {
         backend.http2 = ["kubernetes.io/h2c", "h2c", "h2", "http2", "grpc"]
             .iter()
             .any(|h2| protocol.eq_ignore_ascii_case(h2));
-        // Where two say the same thing, the later wins.
-        for kind in [
-            Kind::BackendTlsPolicy,
-            Kind::HealthCheckPolicy,
-            Kind::BackendPolicy,
-            Kind::XBackendTrafficPolicy,
-        ] {
+        for kind in Self::KINDS {
             match policy::effective(
                 reader,
                 kind,

@@ -1,14 +1,16 @@
 //! Runs again the tasks whose reads have changed, and reports what that changed.
 
 mod group;
+mod query;
 pub(crate) mod reader;
 mod store;
 pub(crate) mod task;
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
 use std::sync::Arc;
 
+use foldhash::{HashMap, HashMapExt};
 use propylon_crds::{Body, Key, Object};
 use propylon_ir::{Id, Resource};
 

@@ -9,11 +9,21 @@ use propylon_crds::Object;
 pub(crate) struct Fault {
     pub reason: &'static str,
     pub message: String,
+    /// The messages that it was made of, if it was. Each starts with its own field.
+    pub parts: Vec<String>,
 }
 
 impl Fault {
     pub fn new(reason: &'static str, field: impl Display, message: impl Display) -> Self {
-        Self { reason, message: format!("{field}: {message}") }
+        Self::plain(reason, format!("{field}: {message}"))
+    }
+
+    pub fn plain(reason: &'static str, message: String) -> Self {
+        Self { reason, message, parts: Vec::new() }
+    }
+
+    pub fn into_parts(self) -> Vec<String> {
+        if self.parts.is_empty() { vec![self.message] } else { self.parts }
     }
 
     pub fn unsupported(field: impl Display, message: impl Display) -> Self {
@@ -38,10 +48,11 @@ impl Fault {
 
     /// Several faults as one, under the first one's reason.
     pub fn join<'a>(faults: impl IntoIterator<Item = &'a Self>) -> Option<Self> {
-        faults
-            .into_iter()
-            .cloned()
-            .reduce(|all, next| Self { message: format!("{} {}", all.message, next.message), ..all })
+        faults.into_iter().cloned().reduce(|all, next| Self {
+            reason: all.reason,
+            message: format!("{} {}", all.message, next.message),
+            parts: [all.into_parts(), next.into_parts()].concat(),
+        })
     }
 
     /// Refuses a field that this version does not implement, if there is one whose path is `wanted`.

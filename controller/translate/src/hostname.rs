@@ -1,10 +1,6 @@
 //! Hostnames and wildcards. A wildcard covers one or more labels, and never the bare domain.
 
-/// Whether everything that `name` matches, `pattern` matches too.
-pub(crate) fn covers(pattern: &str, name: &str) -> bool {
-    pattern == name
-        || pattern.strip_prefix('*').is_some_and(|suffix| name.len() > suffix.len() && name.ends_with(suffix))
-}
+pub(crate) use propylon_ir::covers;
 
 pub(crate) fn intersect(a: &str, b: &str) -> bool {
     covers(a, b) || covers(b, a)

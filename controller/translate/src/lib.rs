@@ -31,3 +31,4 @@ pub mod workload;
 
 pub use engine::{Changes, Translator};
 pub use environment::{Environment, Installed, Proxies};
+pub use policy::targets;

@@ -88,7 +88,8 @@ fn authority(
         }
     }
     grant::check(reader, from, &key, field)?;
-    let data = data(reader, &key).ok_or_else(|| invalid(format!("{key} does not exist.")))?;
+    let data = data(reader, &key)
+        .ok_or_else(|| invalid(format!("{key} does not exist. Create it, or mend its name.")))?;
     let pem = data.get("ca.crt").ok_or_else(|| invalid(format!("{key} has no key ca.crt.")))?;
     Authorities(pem.into()).load().map_err(|cause| invalid(format!("{key} cannot be used: {cause}.")))?;
     Ok(certificates_only(pem))

@@ -10,6 +10,7 @@ mod health_check;
 mod htpasswd;
 mod report;
 mod shaping;
+mod telemetry;
 mod traffic;
 mod value;
 
@@ -18,12 +19,12 @@ use std::sync::Arc;
 
 use propylon_crds::spec::TargetRef;
 use propylon_crds::{Body, Key, Object};
-use propylon_ir::{self as ir, Name, Resource};
+use propylon_ir::{self as ir, Resource};
 
-pub(crate) use self::attach::{attached, effective, employ, note_overrides};
+pub(crate) use self::attach::{attached, effective, employ, holder, note_overrides};
 pub(crate) use self::backend_tls::validation;
 pub(crate) use self::balancing::Balancing;
-pub(crate) use self::frontend::{of_listener as frontend, outranked_on_port};
+pub(crate) use self::frontend::{frontends, of_listener as frontend, outranked_on_port};
 pub(crate) use self::report::status;
 use crate::engine::reader::Reader;
 use crate::engine::task::{Claim, Fact, Output, Task, Topic};
@@ -51,6 +52,10 @@ pub(crate) enum Setting {
     Balancing(Box<Balancing>),
     Traffic(Option<ir::RetryBudget>, Option<Session>),
     Frontend(Box<frontend::Setting>),
+    /// An XTelemetryPolicy's say on tracing, which may be that there is none.
+    Tracing(Option<Box<ir::Tracing>>),
+    /// It leaves everything as it is.
+    Nothing,
     /// It goes to the proxies as it is.
     Resource(Arc<ir::Policy>),
 }
@@ -67,9 +72,11 @@ impl Policy {
     /// One that fails closed. Of its faults, `Invalid` is its own, and any other is a reference's.
     fn guard(lowered: Result<ir::Policy, Fault>, uses: BTreeSet<Topic>) -> Self {
         let unresolved = lowered.as_ref().err().filter(|fault| fault.reason != "Invalid").cloned();
-        let setting = lowered.map(|policy| Setting::Resource(Arc::new(policy))).map_err(|fault| Fault {
-            reason: "Invalid",
-            message: format!("{} Until then, every request that it targets is refused.", fault.message),
+        let setting = lowered.map(|policy| Setting::Resource(Arc::new(policy))).map_err(|fault| {
+            Fault::plain(
+                "Invalid",
+                format!("{} Until then, every request that it targets is refused.", fault.message),
+            )
         });
         let remains = Some(Setting::Resource(Arc::new(ir::Policy::Closed)));
         Self { remains, uses, ..Self::new(setting) }.resolving(unresolved.as_slice())
@@ -102,12 +109,13 @@ impl Policy {
 }
 
 /// Empty for an object that is not a policy.
-pub(crate) fn targets(object: &Object) -> &[TargetRef] {
+pub fn targets(object: &Object) -> &[TargetRef] {
     match &object.body {
         Body::BackendTlsPolicy(spec) => &spec.target_refs,
         Body::HealthCheckPolicy(spec) => &spec.target_refs,
         Body::BackendPolicy(spec) => &spec.target_refs,
         Body::XBackendTrafficPolicy(spec) => &spec.target_refs,
+        Body::XTelemetryPolicy(spec) => &spec.target_refs,
         Body::GatewayPolicy(spec) => &spec.target_refs,
         Body::RoutePolicy(spec) => &spec.target_refs,
         Body::AccessPolicy(spec) => &spec.target_refs,
@@ -120,11 +128,6 @@ fn invalid(field: impl std::fmt::Display, message: impl std::fmt::Display) -> Fa
     Fault::new("Invalid", field, message)
 }
 
-/// Its name in the config.
-fn name(key: &Key) -> Name {
-    format!("{}/{}", key.kind, key.path()).into()
-}
-
 pub(crate) fn translate(reader: &Reader<'_>, object: &Object) -> Option<Output> {
     let (key, mut uses) = (&object.key, BTreeSet::new());
     let understood = Fault::check_object(object, None).map_err(|fault| fault.because("Invalid"));
@@ -133,7 +136,8 @@ pub(crate) fn translate(reader: &Reader<'_>, object: &Object) -> Option<Output> 
         Body::HealthCheckPolicy(spec) => Policy::new(health_check::lower(spec).map(Setting::HealthCheck)),
         Body::BackendPolicy(spec) => balancing::lower(reader, key, spec),
         Body::XBackendTrafficPolicy(spec) => Policy::new(traffic::lower(spec)),
-        Body::GatewayPolicy(spec) => frontend::lower(spec, understood.clone()),
+        Body::GatewayPolicy(spec) => frontend::lower(reader, key, spec, understood.clone()),
+        Body::XTelemetryPolicy(spec) => telemetry::lower(reader, key, &spec.tracing),
         Body::RoutePolicy(spec) => shaping::lower(spec),
         Body::AccessPolicy(spec) => {
             let lowered = understood.clone().and_then(|()| access::lower(reader, key, spec, &mut uses));
@@ -163,7 +167,7 @@ pub(crate) fn config(reader: &Reader<'_>, key: &Key) -> Output {
     for gateway in reader.members(Topic::GatewaysOfPolicy(key.clone())) {
         let uses = policy.iter().flat_map(|policy| &policy.uses);
         output.claims.extend(uses.map(|topic| Claim::Member(topic.clone(), gateway.clone())));
-        output.resources.push((gateway.clone(), name(key), resource.clone()));
+        output.resources.push((gateway.clone(), key.config_name(), resource.clone()));
     }
     output
 }

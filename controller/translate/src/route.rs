@@ -33,7 +33,7 @@ pub(crate) fn translate(reader: &Reader<'_>, object: &Object) -> Option<Output> 
     }
     let mut lowered = Lowering::run(reader, object, route);
     let policies = Policies::attach(reader, &object.key, &mut lowered);
-    let name: Name = format!("{}/{}", object.key.kind, object.key.path()).into();
+    let name = object.key.config_name();
 
     let (mut entries, mut claims) = (Vec::new(), Vec::new());
     let mut listeners_by_gateway: BTreeMap<&Key, BTreeSet<Name>> = BTreeMap::new();
@@ -85,11 +85,17 @@ pub(crate) fn translate(reader: &Reader<'_>, object: &Object) -> Option<Output> 
             listeners: exact(listeners.into_iter().collect()),
             hostnames: route.hostnames.clone(),
             grpc: object.key.kind == Kind::GrpcRoute,
-            rules: lowered.rules.iter().map(|(_, rule)| rule.clone()).collect(),
+            rules: lowered.rules.clone(),
         };
         resources.push((gateway.clone(), name.clone(), Resource::Route(Arc::new(lowered))));
     }
     Some(Output { claims, resources, ..Output::status(object, Detail::Entries(exact(entries))) })
+}
+
+/// The matches of each rule of a route, whether or not it is attached anywhere.
+pub(crate) fn matches(reader: &Reader<'_>, object: &Object) -> Vec<Vec<ir::Match>> {
+    let Body::Route(route) = &object.body else { return Vec::new() };
+    Lowering::run(reader, object, route).rules.into_iter().map(|rule| rule.matches).collect()
 }
 
 /// The references that name a parent of ours, each once, and then the default Gateways (GEP-3793).

@@ -1,5 +1,7 @@
 //! The status that an object should have. Times, and other controllers' entries, are the writer's concern.
 
+use std::collections::BTreeMap;
+
 use propylon_crds::spec::ParentRef;
 use propylon_crds::{Kind, Meta};
 use serde::Serialize;
@@ -27,6 +29,8 @@ pub enum Detail {
         listeners: Vec<Listener>,
         addresses: Vec<Address>,
         listener_sets: usize,
+        /// The pods of its proxies, and whether each is ready. Terminating ones do not count.
+        pods: BTreeMap<Box<str>, bool>,
     },
     ListenerSet {
         conditions: Vec<Condition>,
@@ -65,23 +69,36 @@ pub struct Condition {
     pub holds: bool,
     pub reason: &'static str,
     pub message: String,
+    /// The faults that the message tells of, if they are several.
+    pub parts: Box<[String]>,
     /// Whether somebody should hear of it. Most conditions are bad when false, and a few when true.
     pub is_fault: bool,
 }
 
 impl Condition {
+    /// One that is a fault unless it holds.
+    pub fn new(r#type: &'static str, holds: bool, reason: &'static str, message: &str) -> Self {
+        let message = message.chars().take(MAX_MESSAGE).collect();
+        Self { r#type, holds, reason, message, parts: Box::default(), is_fault: !holds }
+    }
+
+    /// Each starts with the field that it is about.
+    pub fn messages(&self) -> &[String] {
+        if self.parts.is_empty() { std::slice::from_ref(&self.message) } else { &self.parts }
+    }
+
     /// A condition that should hold, and does unless there is a fault.
     pub(crate) fn unless(r#type: &'static str, fault: Option<&Fault>) -> Self {
         match fault {
-            None => Self { r#type, holds: true, reason: r#type, message: String::new(), is_fault: false },
+            None => Self::new(r#type, true, r#type, ""),
             Some(fault) => Self { holds: false, ..Self::warning(r#type, fault) },
         }
     }
 
     /// A condition that holds, and tells of a fault.
     pub(crate) fn warning(r#type: &'static str, fault: &Fault) -> Self {
-        let message = fault.message.chars().take(MAX_MESSAGE).collect();
-        Self { r#type, holds: true, reason: fault.reason, message, is_fault: true }
+        let parts = fault.parts.clone().into();
+        Self { parts, is_fault: true, ..Self::new(r#type, true, fault.reason, &fault.message) }
     }
 
     /// A condition that holds, and only informs.

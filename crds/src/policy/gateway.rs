@@ -3,7 +3,7 @@ use kube::{CustomResource, KubeSchema};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{DURATION, PolicyStatus};
+use super::{DURATION, PolicyStatus, ServiceRef};
 use crate::spec::TargetRef;
 
 /// The side of a Gateway that faces clients. Field by field, the most specific policy wins.
@@ -15,7 +15,7 @@ use crate::spec::TargetRef;
     namespaced,
     status = "PolicyStatus",
     category = "gateway-api",
-    doc = "GatewayPolicy sets how listeners treat their clients: TLS, addresses, timeouts, limits and paths.",
+    doc = "GatewayPolicy sets how listeners treat their clients: TLS, addresses, timeouts, limits, paths, logs and traces.",
     label("gateway.networking.k8s.io/policy", "Inherited"),
     printcolumn = r#"{"name": "Target", "type": "string", "jsonPath": ".spec.targetRefs[0].name"}"#,
     printcolumn = r#"{"name": "Status", "type": "string", "jsonPath": ".status.ancestors[0].conditions[0].reason"}"#,
@@ -36,6 +36,37 @@ pub struct GatewayPolicySpec {
     pub limits: Option<ClientLimits>,
     /// How a request's path is read.
     pub paths: Option<Paths>,
+    /// Writes a line to standard output for each request, and for each TCP or TLS connection.
+    pub access_log: Option<AccessLog>,
+    /// Sends a span for each request to a collector. An XTelemetryPolicy wins over this.
+    pub tracing: Option<Tracing>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct AccessLog {
+    /// The default is JSON.
+    pub format: Option<LogFormat>,
+    /// The share of requests to log. The default is 100. Any but 0 also logs every 5xx of the proxy's own.
+    #[schemars(range(min = 0, max = 100))]
+    pub sample_percent: Option<f64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub enum LogFormat {
+    #[serde(rename = "JSON")]
+    Json,
+    Text,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Tracing {
+    /// A collector's port for OTLP over gRPC, which is usually 4317.
+    pub backend_ref: ServiceRef,
+    /// The share of requests to trace, of those that bring no traceparent. The default is 100.
+    #[schemars(range(min = 0, max = 100))]
+    pub sample_percent: Option<f64>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -23,6 +23,17 @@ pub enum Step {
     Index(usize),
 }
 
+impl Step {
+    /// Reads a path such as `rules[0].name`, as far as it is one.
+    pub fn path(text: &str) -> Vec<Self> {
+        let step = |part: &str| match part.strip_suffix(']') {
+            Some(index) => index.parse().ok().map(Self::Index),
+            None => Some(Self::Field(part.into())),
+        };
+        text.split(['.', '[']).map_while(step).collect()
+    }
+}
+
 impl Violation {
     pub fn new(message: impl Into<String>) -> Self {
         Self { path: Vec::new(), message: message.into() }

@@ -22,6 +22,35 @@ pub enum Rules {
 }
 
 impl Rules {
+    /// Every backend that is named, mirrors and authorisation services too, with its field.
+    pub fn backends(&self) -> Vec<(String, &BackendRef)> {
+        fn of_filters<'a>(owner: &str, filters: &'a [Filter], all: &mut Vec<(String, &'a BackendRef)>) {
+            for (index, filter) in filters.iter().enumerate() {
+                let mirror = filter.request_mirror.iter().map(|each| ("requestMirror", &each.backend_ref));
+                let auth = filter.external_auth.iter().map(|each| ("externalAuth", &each.backend_ref));
+                let field = |(name, each)| (format!("{owner}.filters[{index}].{name}.backendRef"), each);
+                all.extend(mirror.chain(auth).map(field));
+            }
+        }
+        fn of_rules<M: Default>(rules: &[Rule<M>]) -> Vec<(String, &BackendRef)> {
+            let mut all = Vec::new();
+            for (number, rule) in rules.iter().enumerate() {
+                of_filters(&format!("rules[{number}]"), &rule.filters, &mut all);
+                for (index, backend) in rule.backend_refs.iter().enumerate() {
+                    let field = format!("rules[{number}].backendRefs[{index}]");
+                    of_filters(&field, &backend.filters, &mut all);
+                    all.push((field, backend));
+                }
+            }
+            all
+        }
+        match self {
+            Self::Http(rules) => of_rules(rules),
+            Self::Grpc(rules) => of_rules(rules),
+            Self::Stream(rules) => of_rules(rules),
+        }
+    }
+
     /// Of the rules that have one.
     pub fn names(&self) -> Vec<&str> {
         fn names<M: Default>(rules: &[Rule<M>]) -> Vec<&str> {

@@ -20,6 +20,8 @@ pub(crate) struct Route {
 
 pub(crate) struct Rule {
     pub route: Arc<Route>,
+    /// Its place in its route.
+    pub index: usize,
     pub name: Option<String>,
     pub grpc: bool,
     filters: Box<[Filter]>,
@@ -62,7 +64,7 @@ impl Route {
     ) -> Vec<Arc<Entry<Arc<Rule>>>> {
         let mut entries = Vec::new();
         for (index, rule) in spec.rules.iter().enumerate() {
-            let compile = |rule| Rule::new(self.clone(), spec.grpc, rule, backends);
+            let compile = |rule| Rule::new(self.clone(), index, spec.grpc, rule, backends);
             let failing = ir::Rule::default();
             let Ok(compiled) =
                 compile(rule).map_err(&mut *refuse).or_else(|()| compile(&failing)).map(Arc::new)
@@ -80,7 +82,13 @@ impl Route {
 }
 
 impl Rule {
-    fn new(route: Arc<Route>, grpc: bool, spec: &ir::Rule, backends: &Backends) -> Result<Self, String> {
+    fn new(
+        route: Arc<Route>,
+        index: usize,
+        grpc: bool,
+        spec: &ir::Rule,
+        backends: &Backends,
+    ) -> Result<Self, String> {
         let filters = |specs: &[ir::Filter]| {
             specs.iter().map(|spec| Filter::new(spec, backends)).collect::<Result<_, String>>()
         };
@@ -99,6 +107,7 @@ impl Rule {
         });
         Ok(Self {
             route,
+            index,
             name: spec.name.clone(),
             grpc,
             choices: choices.collect::<Result<_, String>>()?,
@@ -129,6 +138,10 @@ impl Rule {
 
     pub fn choice(&self, drawn: usize) -> Option<&Choice> {
         self.choices.get(drawn)
+    }
+
+    pub fn backend(&self, drawn: usize) -> Option<&Arc<Backend>> {
+        self.choice(drawn)?.backend.as_ref()
     }
 
     /// Its own, and then that backend's.

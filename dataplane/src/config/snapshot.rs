@@ -6,6 +6,7 @@ use std::sync::Arc;
 use propylon_ir::{self as ir, Frontend, Name, Protocol, Reference};
 
 use super::Rule;
+use crate::http::Observers;
 use crate::http::policy::{Authz, Policy};
 use crate::router::{Hosts, Router};
 use crate::tls::Terminator;
@@ -25,11 +26,13 @@ pub(crate) struct Snapshot {
 
 #[derive(Clone)]
 pub(crate) struct Listener {
+    pub name: Name,
     pub protocol: Protocol,
     pub closed: bool,
     pub tls: Option<Arc<Terminator>>,
     pub frontend: Option<Arc<Frontend>>,
     pub guards: Option<Arc<Guards>>,
+    pub observers: Option<Arc<Observers>>,
     pub router: Router<Arc<Rule>>,
 }
 
@@ -41,6 +44,7 @@ pub(crate) struct Guards {
 impl Listener {
     /// The translator has checked it, so `refuse` is called only if our versions disagree. It is then closed.
     pub(super) fn new(
+        name: &Name,
         spec: &ir::Listener,
         router: Router<Arc<Rule>>,
         backends: &HashMap<Name, Arc<Backend>>,
@@ -57,6 +61,8 @@ impl Listener {
         let closed = fault.map(refuse).is_some() || spec.closed;
         let guards = Guards { filters: filters.unwrap_or_default(), policies: spec.policies.clone() };
         Self {
+            name: name.clone(),
+            observers: spec.frontend.as_deref().and_then(|frontend| Observers::new(frontend, backends)),
             protocol: spec.protocol,
             closed,
             tls: tls.unwrap_or_default(),

@@ -12,6 +12,7 @@ use futures::future::BoxFuture;
 use http::{HeaderMap, HeaderValue, Method, header};
 use parking_lot::Mutex;
 use pingora_http::{RequestHeader, ResponseHeader};
+use propylon_ir::Secret;
 use prost::Message;
 use tokio::time::{Instant, timeout};
 
@@ -44,8 +45,8 @@ struct Mail {
 
 impl Errand {
     fn start(backend: Arc<Backend>, head: RequestHeader, has_body: bool, grpc: bool, ends: Ends) -> Self {
-        let mail = Arc::<Mutex<Mail>>::default();
-        let mut courier = Courier { head, has_body, mail: mail.clone() };
+        let mut courier = Courier::new(head, has_body);
+        let mail = courier.mail.clone();
         let work = Box::pin(async move {
             let mut timer = Timer::default();
             let mut watchdog = Watchdog::new(&mut timer, Instant::now(), None, None);
@@ -95,7 +96,20 @@ impl Errand {
     }
 
     pub fn grpc(backend: Arc<Backend>, host: HeaderValue, method: &str, ends: Ends) -> Result<Self, Broken> {
+        Self::grpc_with(&[], backend, host, method, ends)
+    }
+
+    pub fn grpc_with(
+        metadata: &[(String, Secret)],
+        backend: Arc<Backend>,
+        host: HeaderValue,
+        method: &str,
+        ends: Ends,
+    ) -> Result<Self, Broken> {
         let mut head = RequestHeader::build_no_case(Method::POST, method.as_bytes(), Some(3))?;
+        for (name, value) in metadata {
+            head.insert_header(name.clone(), &value.0)?;
+        }
         head.insert_header(header::HOST, host)?;
         head.insert_header(header::CONTENT_TYPE, "application/grpc")?;
         head.insert_header(header::TE, "trailers")?;
@@ -148,11 +162,17 @@ impl Errand {
     }
 }
 
-/// The client of an errand.
-struct Courier {
+/// A client that is the proxy itself.
+pub(super) struct Courier {
     head: RequestHeader,
     has_body: bool,
     mail: Arc<Mutex<Mail>>,
+}
+
+impl Courier {
+    pub fn new(head: RequestHeader, has_body: bool) -> Self {
+        Self { head, has_body, mail: Arc::default() }
+    }
 }
 
 impl Source for Courier {

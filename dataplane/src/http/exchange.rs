@@ -11,15 +11,15 @@ use tokio::time::Instant;
 
 use super::forwarding::{Forwarding, Origin, Relayed, RequestId};
 use super::headers::{self, Prepared};
+use super::observe::{self, Visit};
 use super::reply::{Reply, Why};
 use super::routed::{Routed, Shape};
-use super::{Client, Failure, guard};
+use super::{Client, Failure, Script, guard};
 use crate::body::Broken;
 use crate::config::{Listener, Rule, Snapshot};
 use crate::connection::Connection;
 use crate::fields::Field;
 use crate::router::{self, Entry};
-use crate::telemetry;
 use crate::timer::Timer;
 
 /// What happened, for the metrics and the log.
@@ -34,8 +34,13 @@ pub(super) struct Record {
     pub status: Option<u16>,
     pub endpoint: Option<SocketAddr>,
     pub cause: Option<String>,
-    relayed: Option<Box<Relayed>>,
-    id: RequestId,
+    pub retries: u32,
+    pub relayed: Option<Box<Relayed>>,
+    pub id: RequestId,
+    /// Set if its listener logs or traces requests.
+    pub visit: Option<Box<Visit>>,
+    /// Set if it is not a real request.
+    pub script: Option<Script>,
 }
 
 /// A request that is fit to be matched, and what is known of it beside its head.
@@ -86,24 +91,11 @@ pub(super) async fn serve(
             Box::pin(reply.send(client, timer, |head| record.filter(head))).await;
         }
     }
-    let gateway = &connection.port.gateway;
-    gateway.metrics.request(started.elapsed());
-    let status = record.status.unwrap_or_default();
-    record.rule.as_ref().map_or(&gateway.metrics.unrouted, |rule| &rule.route.responses).count(status);
-    match why? {
-        Why::Meant(reason) => {
-            gateway.metrics.answer(reason);
-            None
-        }
-        Why::Failed(failure) => {
-            gateway.metrics.failure(failure.reason());
-            log(connection, client.head(), &record, failure);
-            Some(failure)
-        }
-    }
+    observe::conclude(client, connection, &record, started.elapsed(), why);
+    if let Some(Why::Failed(failure)) = why { Some(failure) } else { None }
 }
 
-async fn handle(
+pub(super) async fn handle(
     client: &mut impl Client,
     connection: &Connection,
     timer: &mut Timer,
@@ -111,16 +103,24 @@ async fn handle(
     record: &mut Record,
 ) -> Result<(), Reply> {
     let has_body = client.has_body();
-    let authority = headers::authority(client.head_mut())?;
+    let authority = headers::authority(client.head_mut())
+        .inspect_err(|_| record.visit = Visit::astray(connection, client.head()))?;
     let host = router::host(authority.to_str().unwrap_or_default());
     let snapshot = connection.port.gateway.snapshot.load();
     let listener = listener(&snapshot, connection, &host);
+    record.visit = match listener {
+        Ok(listener) => listener.observers.as_ref().map(|observers| Visit::begin(observers, client.head())),
+        Err(_) => Visit::astray(connection, client.head()),
+    };
     let frontend = listener.ok().and_then(|listener| listener.frontend.as_deref());
     let trusted = frontend.and_then(|frontend| frontend.trusted_proxies.as_deref());
     let relayed = trusted.and_then(|trusted| Relayed::read(connection, client.head(), trusted));
     let prepared = headers::prepare(client.head_mut(), &authority, has_body, frontend);
     record.relayed.clone_from(&relayed);
     let (Prepared { expects_continue, upgrade }, listener) = (prepared?, listener?);
+    if let Some(visit) = &record.visit {
+        visit.propagate(client.head_mut())?;
+    }
     let id = record.id;
     let forwarding = Forwarding::new(connection, &authority, &id, relayed.as_deref());
     let (added, origin) = (forwarding.fields(), forwarding.origin);
@@ -189,28 +189,4 @@ fn unguarded(
     }
     let entry = listener.router.route(request).ok_or(Failure::NoRoute)?;
     Ok((!entry.target.is_guarded).then(|| entry.clone()))
-}
-
-/// The query is left out, since it may hold a credential.
-fn log(connection: &Connection, head: &RequestHeader, record: &Record, failure: Failure) {
-    if failure.status() < 500 && !tracing::enabled!(tracing::Level::DEBUG) || !telemetry::may_log() {
-        return;
-    }
-    let text = |name| head.headers.get(name).and_then(|value: &HeaderValue| value.to_str().ok());
-    let relayed = record.relayed.as_deref();
-    tracing::warn!(
-        gateway = &*connection.port.gateway.name,
-        route = record.rule.as_ref().map(|rule| &*rule.route.name),
-        rule = record.rule.as_ref().and_then(|rule| rule.name.as_deref()),
-        client = %relayed.map_or(connection.ends, |relayed| relayed.origin.ends).client.ip(),
-        method = head.method.as_str(),
-        host = text("host"),
-        path = head.uri.path(),
-        request_id = text("x-request-id").or(relayed.and_then(Relayed::id)).unwrap_or(record.id.as_str()),
-        endpoint = record.endpoint.map(tracing::field::display),
-        status = record.status,
-        reason = failure.reason(),
-        cause = record.cause.as_deref(),
-        "a request failed",
-    );
 }

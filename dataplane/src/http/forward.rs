@@ -248,7 +248,7 @@ impl<'a, C: Client> Forward<'a, C> {
             }),
             Err(error) => {
                 if !call.reused {
-                    endpoint.eject("it closed a new connection without an answer");
+                    endpoint.eject(std::io::ErrorKind::UnexpectedEof);
                 }
                 let outcome = if error == CallError::Unsent { Outcome::Unsent } else { Outcome::Unanswered };
                 Err(Setback {

@@ -27,6 +27,8 @@ const MAX_ID: usize = 128;
 pub(super) struct RequestId([u8; 32]);
 
 impl RequestId {
+    pub const BLANK: Self = Self([b'0'; 32]);
+
     pub fn new() -> Self {
         let digit = |nibble| if nibble < 10 { b'0' + nibble } else { b'a' + nibble - 10 };
         let mut id = Self::default();
@@ -50,7 +52,7 @@ pub(crate) struct Origin {
 }
 
 impl Origin {
-    fn of(connection: &Connection) -> Self {
+    pub fn of(connection: &Connection) -> Self {
         let scheme = if connection.tls.is_some() { Scheme::Https } else { Scheme::Http };
         Self { ends: connection.ends, scheme, port: connection.port.number }
     }

@@ -1,5 +1,7 @@
 //! The way of a request that policies, or filters that call out, have a say in. [`run`] is the order in
 //! which they have it, and docs/policies.md tells users the same.
+//!
+//! A rehearsal passes each step that depends on a service, a credential, earlier requests or chance.
 
 use std::sync::Arc;
 
@@ -33,14 +35,17 @@ async fn run(
     (snapshot, listener): Scene,
 ) -> Result<(), Reply> {
     let (origin, mut chain) = (exchange.origin, Chain::default());
+    let (script, is_real) = (exchange.record.script, exchange.record.script.is_none());
     if let Some(guards) = &listener.guards {
         chain.extend(&snapshot, &guards.policies)?;
         chain.remove_identities(0, client.head_mut());
         guards.filters.iter().for_each(|filter| filter.remove_identities(client.head_mut()));
-        for filter in &guards.filters {
-            filter.check(client, origin).await?;
+        if is_real {
+            for filter in &guards.filters {
+                filter.check(client, origin).await?;
+            }
+            chain.process(true, client, origin).await?;
         }
-        chain.process(true, client, origin).await?;
     }
 
     let entry = route(&snapshot, &listener, client, exchange.host)?;
@@ -59,16 +64,22 @@ async fn run(
 
     let gateway = &exchange.connection.port.gateway;
     let access = chain.access(client.head().uri.path());
-    access.iter().try_for_each(|access| access.check_address(origin.ends.client.ip()))?;
-    chain.limit_rate(gateway, client.head(), origin, None).await?;
+    if script.is_none_or(|script| script.knows_client) {
+        access.iter().try_for_each(|access| access.check_address(origin.ends.client.ip()))?;
+    }
+    if is_real {
+        chain.limit_rate(gateway, client.head(), origin, None).await?;
+    }
     if let Some(routed) = &mut routed {
         for cors in filters.iter().filter(|filter| matches!(filter, Filter::Cors(_))) {
             routed.apply(cors, client)?;
         }
     }
     let mut claims = Vec::new();
-    for access in access {
-        access.authenticate(client, origin, &mut claims).await?;
+    if is_real {
+        for access in access {
+            access.authenticate(client, origin, &mut claims).await?;
+        }
     }
     chain.remove_sessions(client.head_mut())?;
     let mut routed = routed.ok_or(Failure::NoRoute)?;
@@ -76,16 +87,21 @@ async fn run(
     let (guarding, rest) = filters.split_at(guarding);
     for filter in guarding {
         match filter.authz() {
-            Some(authz) => authz.check(client, origin).await?,
+            Some(authz) if is_real => authz.check(client, origin).await?,
+            Some(_) => {}
             None => routed.apply(filter, client)?,
         }
     }
-    chain.limit_rate(gateway, client.head(), origin, Some(&claims)).await?;
+    if is_real {
+        chain.limit_rate(gateway, client.head(), origin, Some(&claims)).await?;
+    }
 
     chain.limit_body(client)?;
-    chain.inject_faults(client).await?;
-    chain.compress(client);
-    chain.process(false, client, origin).await?;
+    if is_real {
+        chain.inject_faults(client).await?;
+        chain.compress(client);
+        chain.process(false, client, origin).await?;
+    }
     chain.respond()?;
     rest.iter().try_for_each(|filter| routed.apply(filter, client))?;
     chain.rewrite(client.head_mut())?;

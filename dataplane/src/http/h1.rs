@@ -16,7 +16,7 @@ use tokio::time::{Instant, timeout};
 use super::chunks::Chunks;
 use super::headers::HOP_BY_HOP;
 use super::reply::Reply;
-use super::{Client, Failure, exchange};
+use super::{Client, Failure, exchange, observe};
 use crate::body::{Borrower, Broken, Frame, Side, Sink, Source, at_once, poll_once};
 use crate::connection::Connection;
 use crate::counted::Counted;
@@ -37,6 +37,7 @@ struct Http1<'a> {
     body: Body,
     /// Set once the response's body goes past the session.
     splice: Option<Splice>,
+    sent: usize,
     /// The request's framing broke, so nothing after it can be trusted.
     malformed: bool,
     /// Only the close will end the response's body.
@@ -66,8 +67,7 @@ pub(crate) async fn serve(wire: Wire, connection: &Connection) {
             Ok(Some(body)) => body,
             Ok(None) => break false,
             Err(failure) => {
-                connection.port.gateway.metrics.failure(failure.reason());
-                connection.port.gateway.metrics.unrouted.count(failure.status());
+                observe::unreadable(connection, failure);
                 _ = refuse(&mut session, failure);
                 break true;
             }
@@ -80,6 +80,7 @@ pub(crate) async fn serve(wire: Wire, connection: &Connection) {
             has_body,
             body,
             splice: None,
+            sent: 0,
             malformed: false,
             unframed: false,
             aborted: false,
@@ -274,6 +275,7 @@ impl Sink for Http1<'_> {
 
 impl Borrower for Http1<'_> {
     fn write(&mut self, data: &[u8]) -> Result<(), Broken> {
+        self.sent += data.len();
         match self.splice {
             _ if data.is_empty() => Ok(()),
             Some(_) => Ok(self.wire.enqueue(data)?),
@@ -286,7 +288,12 @@ impl Borrower for Http1<'_> {
     }
 
     fn poll_splice(&mut self, cx: &mut Context<'_>, from: &Wire, most: usize) -> Poll<Result<usize, Side>> {
-        self.splice.get_or_insert_default().poll(cx, (from, self.wire), most, &self.port.workers.pipes)
+        let spliced =
+            self.splice.get_or_insert_default().poll(cx, (from, self.wire), most, &self.port.workers.pipes);
+        spliced.map_ok(|size| {
+            self.sent += size;
+            size
+        })
     }
 }
 
@@ -359,6 +366,10 @@ impl Client for Http1<'_> {
             || at_once(self.session.write_response_header(framing)),
             |queue| Ok(head.map(fields::copy(queue, is_left_out))?),
         )
+    }
+
+    fn sent(&self) -> usize {
+        self.sent
     }
 
     fn abort(&mut self) {

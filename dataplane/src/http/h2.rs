@@ -131,6 +131,7 @@ async fn stream(
         backlog: BytesMut::new(),
         respond,
         response: None,
+        sent: 0,
     };
     if poll_fn(|cx| Poll::Ready(client.respond.poll_reset(cx).is_ready())).await {
         return Some(Failure::ClientGone);
@@ -147,6 +148,7 @@ struct Http2 {
     backlog: BytesMut,
     respond: SendResponse<Bytes>,
     response: Option<SendStream<Bytes>>,
+    sent: usize,
 }
 
 impl Source for Http2 {
@@ -165,6 +167,7 @@ impl Sink for Http2 {
     }
 
     fn send(&mut self, frame: Frame) -> Result<(), Broken> {
+        self.sent += frame.data().len();
         self.response.as_mut().ok_or(Broken)?.send(frame)
     }
 
@@ -212,6 +215,10 @@ impl Client for Http2 {
         response.headers_mut().entry(header::DATE).or_insert_with(get_cached_date);
         self.response = Some(self.respond.send_response(response, !has_body)?);
         Ok(())
+    }
+
+    fn sent(&self) -> usize {
+        self.sent
     }
 
     fn abort(&mut self) {

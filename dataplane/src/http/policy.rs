@@ -110,9 +110,9 @@ impl Chain {
     }
 
     /// A stream has no credentials to show, so a policy that asks for any refuses it.
-    pub fn admit_stream(&self, client: IpAddr) -> Result<(), Failure> {
+    pub fn admit_stream(&self, client: Option<IpAddr>) -> Result<(), Failure> {
         self.distinct().filter_map(Policy::access).try_for_each(|access| {
-            access.check_address(client)?;
+            client.map_or(Ok(()), |client| access.check_address(client))?;
             if access.authenticates() { Err(Failure::Unauthenticated) } else { Ok(()) }
         })
     }

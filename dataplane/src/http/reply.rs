@@ -33,6 +33,15 @@ pub(crate) enum Why {
     Meant(&'static str),
 }
 
+impl Why {
+    pub fn reason(self) -> &'static str {
+        match self {
+            Self::Failed(failure) => failure.reason(),
+            Self::Meant(reason) => reason,
+        }
+    }
+}
+
 impl From<Failure> for Reply {
     fn from(failure: Failure) -> Self {
         Self::new(Why::Failed(failure), failure.status())
@@ -85,10 +94,7 @@ impl Reply {
 
     /// An error is put in gRPC's terms if the request is a gRPC call.
     pub(super) fn render(self, request: Option<&RequestHeader>) -> Result<(ResponseHeader, Bytes), Broken> {
-        let reason = match self.why {
-            Why::Failed(failure) => failure.reason(),
-            Why::Meant(reason) => reason,
-        };
+        let reason = self.why.reason();
         let is_grpc = self.status >= 400 && request.is_some_and(is_grpc);
         let mut head = ResponseHeader::build_no_case(if is_grpc { 200 } else { self.status }, None)?;
         for (name, value) in self.headers {

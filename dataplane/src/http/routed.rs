@@ -25,6 +25,7 @@ pub(super) struct Routed<'a> {
     session: Option<(&'a Session, Tokens)>,
     pub matched: Matched<'a>,
     copies: Vec<Copy>,
+    is_rehearsal: bool,
 }
 
 /// What a RoutePolicy says of the way to the backend.
@@ -41,7 +42,7 @@ impl<'a> Routed<'a> {
         entry: &'a Entry<Arc<Rule>>,
     ) -> Result<Self, Reply> {
         let (rule, head) = (&*entry.target, client.head_mut());
-        let choice = rule.draw();
+        let choice = exchange.record.script.map_or_else(|| rule.draw(), |script| script.choice);
         (exchange.record.rule, exchange.record.choice) = (Some(entry.target.clone()), choice);
         let session = rule.choice(choice).and_then(|choice| choice.session.as_deref());
         let session = session
@@ -60,7 +61,14 @@ impl<'a> Routed<'a> {
             upgrade: exchange.upgrade,
             grpc: rule.grpc,
         };
-        Ok(Self { rule, choice, session, matched, copies: Vec::new() })
+        Ok(Self {
+            rule,
+            choice,
+            session,
+            matched,
+            copies: Vec::new(),
+            is_rehearsal: exchange.record.script.is_some(),
+        })
     }
 
     /// The rule's, and then its backend's.
@@ -69,6 +77,9 @@ impl<'a> Routed<'a> {
     }
 
     pub fn apply(&mut self, filter: &Filter, client: &mut impl Client) -> Result<(), Reply> {
+        if self.is_rehearsal && matches!(filter, Filter::Mirror(_)) {
+            return Ok(());
+        }
         filter.on_request(client, &self.matched, &mut self.copies)
     }
 
@@ -78,6 +89,9 @@ impl<'a> Routed<'a> {
         client: &mut impl Client,
         shape: Shape<'_>,
     ) -> Result<(), Reply> {
+        if exchange.record.script.is_some() {
+            return Ok(exchange.move_added_into(client.head_mut())?);
+        }
         let (rule, connection, record) = (self.rule, exchange.connection, &mut *exchange.record);
         let choice = rule.choice(self.choice).ok_or(Failure::InvalidBackend)?;
         let (port, grant) = (&connection.port, choice.needs.as_deref());
@@ -109,9 +123,7 @@ impl<'a> Routed<'a> {
         let answer = forward.answer().await;
         (record.endpoint, record.cause) =
             (forward.endpoint, forward.cause.take().map(|error| error.to_string()));
-        if let retries @ 1.. = forward.retries.made() {
-            port.gateway.metrics.retries.inc_by(retries.into());
-        }
+        record.retries = forward.retries.made();
         let mut answer = answer?;
         let endpoint = answer.endpoint();
         if let Some((session, tokens)) = self.session.take()

@@ -1,7 +1,8 @@
 //! One match of one rule, and its precedence.
 
 use std::borrow::Cow;
-use std::cmp::Reverse;
+use std::cmp::{Ordering, Reverse};
+use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use http::{HeaderMap, HeaderName, HeaderValue, Method};
@@ -29,6 +30,37 @@ pub struct Origin {
     pub created: i64,
     pub route: Name,
     pub rule: usize,
+}
+
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Precedence<'a> {
+    sort: u8,
+    length: Reverse<usize>,
+    text: &'a str,
+    conditions: Reverse<(bool, bool, usize, usize)>,
+    origin: &'a Origin,
+}
+
+/// What puts one match ahead of another.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Edge {
+    PathType,
+    PathLength,
+    Method,
+    Headers,
+    Parameters,
+    Age,
+    Name,
+    Order,
+}
+
+/// A condition that is not met. Headers and parameters go by their index in the match.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Miss {
+    Path,
+    Method,
+    Header(usize),
+    Parameter(usize),
 }
 
 pub struct Entry<T> {
@@ -94,7 +126,7 @@ impl<T> Entry<T> {
 
     /// The least wins. The spec leaves the rank of regexes to us: they come before prefixes, since a
     /// route for `/` would otherwise hide them all, and the longer pattern comes first.
-    pub(super) fn precedence(&self) -> impl Ord + '_ {
+    pub(super) fn precedence(&self) -> Precedence<'_> {
         // The text of a path decides nothing, since no request matches two of one length.
         let (sort, length, text) = match &self.path {
             PathMatch::Exact(path) => (0, path.len(), &**path),
@@ -103,10 +135,53 @@ impl<T> Entry<T> {
         };
         let conditions =
             (self.grpc_method.is_some(), self.method.is_some(), self.headers.len(), self.query.len());
-        (sort, Reverse(length), text, Reverse(conditions), &self.origin)
+        Precedence {
+            sort,
+            length: Reverse(length),
+            text,
+            conditions: Reverse(conditions),
+            origin: &self.origin,
+        }
+    }
+
+    /// Which comes first of two that match one request under one hostname, and what decides that.
+    pub fn compare<U>(&self, other: &Entry<U>) -> (Ordering, Edge) {
+        let (own, its) = (self.precedence(), other.precedence());
+        let (Reverse(a), Reverse(b)) = (own.conditions, its.conditions);
+        let differences = [
+            (own.sort != its.sort, Edge::PathType),
+            (own.length != its.length, Edge::PathLength),
+            ((a.0, a.1) != (b.0, b.1), Edge::Method),
+            (a.2 != b.2, Edge::Headers),
+            (a.3 != b.3, Edge::Parameters),
+            (own.origin.created != its.origin.created, Edge::Age),
+            (own.origin.route != its.origin.route, Edge::Name),
+        ];
+        (
+            own.cmp(&its),
+            differences
+                .into_iter()
+                .find_map(|(differs, edge)| differs.then_some(edge))
+                .unwrap_or(Edge::Order),
+        )
     }
 
     pub(super) fn matches(&self, request: &Request<'_>) -> bool {
+        self.check(request, |_| ControlFlow::Break(())).is_continue()
+    }
+
+    /// Every condition that the request does not meet.
+    pub fn misses(&self, request: &Request<'_>) -> Vec<Miss> {
+        let mut misses = Vec::new();
+        _ = self.check(request, |miss| {
+            misses.push(miss);
+            ControlFlow::Continue(())
+        });
+        misses
+    }
+
+    fn check(&self, request: &Request<'_>, mut miss: impl FnMut(Miss) -> ControlFlow<()>) -> ControlFlow<()> {
+        let mut require = |holds: bool, or: Miss| if holds { ControlFlow::Continue(()) } else { miss(or) };
         let path = match &self.path {
             PathMatch::Exact(path) => request.path == &**path,
             PathMatch::Regex(regex) => regex.is_match(request.path.as_bytes()),
@@ -115,16 +190,27 @@ impl<T> Entry<T> {
                 .strip_prefix(&**path)
                 .is_some_and(|rest| rest.is_empty() || rest.starts_with('/')),
         };
-        path && self.grpc_method.as_deref().is_none_or(|method| request.path.split('/').skip(2).eq([method]))
-            && self.method.as_ref().is_none_or(|method| method == request.method)
-            && self
-                .headers
-                .iter()
-                .all(|(name, text)| request.header(name.as_str()).is_some_and(|value| text.matches(&value)))
-            && self
-                .query
-                .iter()
-                .all(|(name, text)| request.parameter(name).is_some_and(|value| text.matches(&value)))
+        require(
+            path && self
+                .grpc_method
+                .as_deref()
+                .is_none_or(|method| request.path.split('/').skip(2).eq([method])),
+            Miss::Path,
+        )?;
+        require(self.method.as_ref().is_none_or(|method| method == request.method), Miss::Method)?;
+        for (index, (name, text)) in self.headers.iter().enumerate() {
+            require(
+                request.header(name.as_str()).is_some_and(|value| text.matches(&value)),
+                Miss::Header(index),
+            )?;
+        }
+        for (index, (name, text)) in self.query.iter().enumerate() {
+            require(
+                request.parameter(name).is_some_and(|value| text.matches(&value)),
+                Miss::Parameter(index),
+            )?;
+        }
+        ControlFlow::Continue(())
     }
 }
 
@@ -139,7 +225,7 @@ impl Text {
 
 impl<'a> Request<'a> {
     /// A repeated header is one value, joined by commas.
-    pub(crate) fn header(&self, name: &str) -> Option<Cow<'a, [u8]>> {
+    pub fn header(&self, name: &str) -> Option<Cow<'a, [u8]>> {
         let added = self.added.iter().filter(|(its, _)| its.eq_ignore_ascii_case(name));
         let values = self.headers.get_all(name).into_iter().map(HeaderValue::as_bytes);
         let values = values.chain(added.map(|(_, value)| *value)).map(Cow::Borrowed);
@@ -153,7 +239,7 @@ impl<'a> Request<'a> {
     }
 
     /// The first value of a parameter, decoded as a backend would decode it.
-    pub(crate) fn parameter(&self, wanted: &str) -> Option<Cow<'a, [u8]>> {
+    pub fn parameter(&self, wanted: &str) -> Option<Cow<'a, [u8]>> {
         let decode = |text: &'a str| -> Cow<'a, [u8]> {
             if text.contains('+') {
                 percent_decode_str(&text.replace('+', " ")).collect()

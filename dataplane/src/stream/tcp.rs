@@ -10,38 +10,57 @@ use propylon_ir::Protocol;
 use tokio::time::Instant;
 
 use super::flow::Flow;
-use crate::config::{Listener, Rule};
+use crate::config::{Choice, Listener};
 use crate::connection::Connection;
 use crate::gateway::Lease;
 use crate::http::Failure;
 use crate::limits;
+use crate::telemetry::access_log::Line;
 use crate::timer::Timer;
 use crate::upstream::{Backend, Ends, Search, Seat, Verdict, Wish};
 use crate::wire::Wire;
 
 pub(crate) async fn serve(client: Wire, listener: Arc<Listener>, name: &str, connection: &Connection) {
-    let (rule, terminated) =
-        (super::rule(&listener, name).cloned(), listener.protocol == Protocol::TlsTerminate);
+    let (rule, protocol) = (super::rule(&listener, name).cloned(), listener.protocol);
+    let (began, log) = (Instant::now(), listener.observers.as_ref().and_then(|observers| observers.log));
+    let (port, address) = (&connection.port, connection.ends.client.ip());
+    let drawn = rule.as_ref().map_or(0, |rule| rule.draw());
     let admitted = rule.as_ref().ok_or(Failure::NoRoute).and_then(|rule| {
-        let chain = super::admit(&connection.port, &listener, rule, connection.ends.client.ip())?;
-        Ok((rule, chain.idle_timeout().unwrap_or(limits::TCP_IDLE_TIMEOUT)))
+        let chain = super::admit(port, &listener, rule, Some(address))?;
+        Ok((
+            rule.choice(drawn).ok_or(Failure::InvalidBackend)?,
+            chain.idle_timeout().unwrap_or(limits::TCP_IDLE_TIMEOUT),
+        ))
     });
     // It holds every route of its snapshot, which a long stream must not keep alive.
     drop(listener);
-    let relayed = async { relay(client, admitted?, terminated, name, connection).await };
-    if let Err(failure) = relayed.await {
-        super::report(&connection.port, connection.ends.client.ip(), rule.as_ref(), failure);
+    let relayed =
+        async { relay(&client, admitted?, protocol == Protocol::TlsTerminate, name, connection).await };
+    let (failure, backend) = (relayed.await.err(), rule.as_ref().and_then(|rule| rule.backend(drawn)));
+    if let Some(failure) = failure {
+        rule.as_ref().inspect(|rule| port.gateway.troubles.note(rule, backend, failure, None));
+        super::report(port, address, rule.as_ref(), failure);
+    }
+    if let Some(log) = log {
+        let line = Line {
+            host: Some(name).filter(|name| !name.is_empty()),
+            reason: failure.map(Failure::reason),
+            duration: began.elapsed(),
+            route: rule.as_ref().map(|rule| &*rule.route.name),
+            backend: backend.map(|backend| &*backend.name),
+            ..Line::of(connection, if protocol == Protocol::Tcp { "tcp" } else { "tls" })
+        };
+        line.write(&port.gateway, log);
     }
 }
 
 async fn relay(
-    client: Wire,
-    (rule, idle_timeout): (&Arc<Rule>, Duration),
+    client: &Wire,
+    (choice, idle_timeout): (&Choice, Duration),
     terminated: bool,
     host: &str,
     connection: &Connection,
 ) -> Result<(), Failure> {
-    let choice = rule.choice(rule.draw()).ok_or(Failure::InvalidBackend)?;
     let search = Search::new(choice.backend.as_ref().ok_or(Failure::InvalidBackend)?, &choice.fallback);
     let (backend, seat, drain) = connect(search, terminated, connection.ends).await?;
     let mut drained = drain.map(|(backend, grace)| Box::pin(backend.drained(seat.endpoint.address, grace)));
@@ -51,7 +70,7 @@ async fn relay(
             .lost()
     );
     let pipes = &port.workers.pipes;
-    let (mut up, mut down) = (Flow::new(&client, &backend, pipes), Flow::new(&backend, &client, pipes));
+    let (mut up, mut down) = (Flow::new(client, &backend, pipes), Flow::new(&backend, client, pipes));
     let (mut timer, mut active) = (Timer::default(), Instant::now());
     let outcome = poll_fn(|cx| {
         match (up.poll(cx), down.poll(cx)) {
@@ -73,7 +92,7 @@ async fn relay(
     .await;
     if outcome != Ok(true) {
         // Each side gets what was read for it, and then learns that the stream was cut, not ended.
-        for wire in [&client, &backend] {
+        for wire in [client, &backend] {
             _ = poll_fn(|cx| Poll::Ready(wire.poll_send(cx))).await;
             wire.abort();
         }

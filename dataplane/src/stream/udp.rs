@@ -93,7 +93,7 @@ fn open(front: &Arc<UdpSocket>, client: SocketAddr, port: &Port) -> Option<Sessi
     let listener = snapshot.listener(port.number, true, "");
     let rule = listener.and_then(|listener| super::rule(listener, ""));
     let session = listener.zip(rule).ok_or(Failure::NoRoute).and_then(|(listener, rule)| {
-        super::admit(port, listener, rule, client.ip().to_canonical())?;
+        super::admit(port, listener, rule, Some(client.ip().to_canonical()))?;
         connect(rule, front, client)
     });
     session.map_err(|failure| super::report(port, client.ip().to_canonical(), rule, failure)).ok()

@@ -107,6 +107,11 @@ impl Terminator {
         Some((socket.into(), Peer { server_name, chain, admitted_by: AtomicU64::new(self.id) }))
     }
 
+    /// For a rehearsal: a client whose handshake has succeeded.
+    pub fn presume(&self, server_name: String) -> Peer {
+        Peer { server_name, chain: Vec::new(), admitted_by: AtomicU64::new(self.id) }
+    }
+
     /// Whether a connection, which may be older than this terminator, meets its demands.
     pub fn admits(&self, peer: &Peer) -> bool {
         let Some(verifier) =

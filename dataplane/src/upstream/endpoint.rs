@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use tokio::net::TcpStream;
 use tokio::time::{sleep, timeout};
 
@@ -22,11 +23,18 @@ pub(crate) struct Endpoint {
     pub address: SocketAddr,
     in_flight: AtomicU32,
     ejected: AtomicBool,
+    /// Of its last ejection.
+    cause: Mutex<ErrorKind>,
 }
 
 impl Endpoint {
     pub(super) fn new(address: SocketAddr) -> Self {
-        Self { address, in_flight: AtomicU32::new(0), ejected: AtomicBool::new(false) }
+        Self {
+            address,
+            in_flight: AtomicU32::new(0),
+            ejected: AtomicBool::new(false),
+            cause: Mutex::new(ErrorKind::Other),
+        }
     }
 
     pub(super) fn begin(&self) {
@@ -61,15 +69,26 @@ impl Endpoint {
                 | HostUnreachable
                 | NetworkUnreachable
         ) {
-            self.eject(&error.kind().to_string());
+            self.eject(error.kind());
         }
     }
 
-    pub fn eject(self: &Arc<Self>, cause: &str) {
+    /// What its ejection was for, in words that endpoints can follow.
+    pub(super) fn cause(&self) -> &'static str {
+        match *self.cause.lock() {
+            ErrorKind::ConnectionRefused => "connection refused by",
+            ErrorKind::TimedOut => "connection timed out to",
+            ErrorKind::HostUnreachable | ErrorKind::NetworkUnreachable => "no route to",
+            _ => "connection closed without an answer by",
+        }
+    }
+
+    pub fn eject(self: &Arc<Self>, cause: ErrorKind) {
         if !self.ejected.swap(true, Ordering::Relaxed) {
+            *self.cause.lock() = cause;
             view::outdate();
             if telemetry::may_log() {
-                tracing::warn!(endpoint = %self.address, cause, "ejected an endpoint until it takes connections again");
+                tracing::warn!(endpoint = %self.address, %cause, "ejected an endpoint until it takes connections again");
             }
             tokio::spawn(readmit(Arc::downgrade(self), self.address));
         }

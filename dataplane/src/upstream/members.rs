@@ -1,5 +1,6 @@
 //! A backend's endpoints and how to call them, which change together, and the choice of one.
 
+use std::collections::BTreeMap;
 use std::net::{IpAddr, SocketAddr};
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, LazyLock};
@@ -180,6 +181,22 @@ impl Members {
             (true, true) => "ejected",
             (true, false) => "healthy",
         })
+    }
+
+    /// If any endpoint is out of use: an Event's reason, and what is wrong with most of those.
+    pub fn ailment(&self) -> Option<(&'static str, String)> {
+        let (now, mut counts) = (Instant::now(), BTreeMap::<_, usize>::new());
+        for member in &self.all {
+            let ailment = match (member.endpoint.is_ejected(), member.is_healthy()) {
+                (true, _) => ("BackendUnreachable", member.endpoint.cause()),
+                (_, false) => ("BackendUnhealthy", "health check failed by"),
+                _ if self.is_ejected(member, now) => ("BackendUnhealthy", "too many failures from"),
+                _ => continue,
+            };
+            *counts.entry(ailment).or_default() += 1;
+        }
+        let ((reason, what), count) = counts.into_iter().max_by_key(|(_, count)| *count)?;
+        Some((reason, format!("{what} {count} of {} endpoints", self.all.len())))
     }
 
     fn with_view<T>(&self, action: impl FnOnce(&View) -> T) -> T {

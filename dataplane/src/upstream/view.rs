@@ -27,6 +27,11 @@ pub(super) fn outdate() {
     CHANGES.fetch_add(1, Ordering::Release);
 }
 
+/// It changes with each call of [`outdate`].
+pub(crate) fn epoch() -> u64 {
+    CHANGES.load(Ordering::Acquire)
+}
+
 pub(super) struct View {
     changes: u64,
     until: Option<Instant>,

@@ -19,7 +19,7 @@ pub fn object(kind: &str, name: &str, fields: &str) -> String {
         "Service" | "Secret" | "ConfigMap" => "v1",
         "HealthCheckPolicy" | "BackendPolicy" | "GatewayParameters" | "GatewayPolicy" | "RoutePolicy"
         | "AccessPolicy" | "ExtensionPolicy" => "propylon.dev/v1alpha1",
-        "XBackend" | "XBackendTrafficPolicy" => "gateway.networking.x-k8s.io/v1alpha1",
+        "XBackend" | "XBackendTrafficPolicy" | "XTelemetryPolicy" => "gateway.networking.x-k8s.io/v1alpha1",
         "ServiceImport" => "multicluster.x-k8s.io/v1alpha1",
         _ => "gateway.networking.k8s.io/v1",
     };

@@ -41,7 +41,10 @@ impl Authority {
 
     /// For DNS names and URIs.
     pub fn issue(&self, names: &[&str]) -> Identity {
-        let mut params = CertificateParams::default();
+        self.issue_from(CertificateParams::default(), names)
+    }
+
+    pub fn issue_from(&self, mut params: CertificateParams, names: &[&str]) -> Identity {
         let name = |name: &&str| {
             let text = (*name).try_into().unwrap();
             if name.contains("://") { SanType::URI(text) } else { SanType::DnsName(text) }

@@ -1,7 +1,7 @@
 //! `propylon run`, as a child process.
 
 use std::fs;
-use std::io::{BufRead, BufReader};
+use std::io::{BufRead, BufReader, Read};
 use std::net::{IpAddr, SocketAddr};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
@@ -20,7 +20,7 @@ pub struct Proxy {
     pub ip: IpAddr,
     child: Child,
     home: TempDir,
-    log: Arc<Mutex<Vec<String>>>,
+    log: Lines,
 }
 
 /// A proxy that is yet to start.
@@ -87,14 +87,21 @@ impl Launch {
         self.command.args(["--bind", &ip.to_string(), "--admin", &format!("{ip}:{ADMIN}")]);
         self.command.args(["--threads", &self.threads.to_string(), "--log-format", "json"]);
         self.command.args(["--drain-delay", self.drain_delay, "--drain-timeout", self.drain_timeout]);
-        let mut child = self.command.stdin(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap();
-        let log = Arc::<Mutex<Vec<String>>>::default();
-        let (lines, kept) = (BufReader::new(child.stderr.take().unwrap()).lines(), log.clone());
-        std::thread::spawn(move || {
-            lines.map_while(Result::ok).for_each(|line| kept.lock().unwrap().push(line))
-        });
+        let mut child =
+            self.command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+        let log = gather(child.stderr.take().unwrap());
         Proxy { ip, child, home: self.home, log }
     }
+}
+
+/// The lines that have come so far.
+pub type Lines = Arc<Mutex<Vec<String>>>;
+
+fn gather(output: impl Read + Send + 'static) -> Lines {
+    let (all, lines) = (Lines::default(), BufReader::new(output).lines());
+    let kept = all.clone();
+    std::thread::spawn(move || lines.map_while(Result::ok).for_each(|line| kept.lock().unwrap().push(line)));
+    all
 }
 
 impl Proxy {
@@ -169,6 +176,11 @@ impl Proxy {
 
     pub fn log(&self) -> Vec<String> {
         self.log.lock().unwrap().clone()
+    }
+
+    /// Starts to read its standard output, which nobody does until then.
+    pub fn access_log(&mut self) -> Lines {
+        gather(self.child.stdout.take().unwrap())
     }
 
     /// Waits for a line with all these parts.

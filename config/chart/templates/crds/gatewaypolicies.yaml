@@ -30,13 +30,37 @@ spec:
     name: v1alpha1
     schema:
       openAPIV3Schema:
-        description: "GatewayPolicy sets how listeners treat their clients: TLS, addresses, timeouts, limits and paths."
+        description: "GatewayPolicy sets how listeners treat their clients: TLS, addresses, timeouts, limits, paths, logs and traces."
         properties:
           spec:
             description: >-
               The side of a Gateway that faces clients. Field by field, the most specific
               policy wins.
             properties:
+              accessLog:
+                description: >-
+                  Writes a line to standard output for each request, and for each TCP or TLS
+                  connection.
+                nullable: true
+                properties:
+                  format:
+                    description: The default is JSON.
+                    enum:
+                    - JSON
+                    - Text
+                    - null
+                    nullable: true
+                    type: string
+                  samplePercent:
+                    description: >-
+                      The share of requests to log. The default is 100. Any but 0 also logs every 5xx
+                      of the proxy's own.
+                    format: double
+                    maximum: 100.0
+                    minimum: 0.0
+                    nullable: true
+                    type: number
+                type: object
               clientAddress:
                 description: >-
                   Where a client's address comes from. If it is invalid, the listeners serve
@@ -196,6 +220,59 @@ spec:
                     - null
                     nullable: true
                     type: string
+                type: object
+              tracing:
+                description: >-
+                  Sends a span for each request to a collector. An XTelemetryPolicy wins over
+                  this.
+                nullable: true
+                properties:
+                  backendRef:
+                    description: A collector's port for OTLP over gRPC, which is usually 4317.
+                    properties:
+                      group:
+                        description: Its API group. The default is the core group.
+                        maxLength: 253
+                        nullable: true
+                        type: string
+                      kind:
+                        description: Service, ServiceImport or XBackend. The default is Service.
+                        maxLength: 63
+                        minLength: 1
+                        nullable: true
+                        type: string
+                      name:
+                        description: Its name.
+                        maxLength: 253
+                        minLength: 1
+                        type: string
+                      namespace:
+                        description: Its namespace. Another than the policy's needs a ReferenceGrant.
+                        maxLength: 63
+                        minLength: 1
+                        nullable: true
+                        type: string
+                      port:
+                        description: Its port. An XBackend has its own.
+                        format: int32
+                        maximum: 65535.0
+                        minimum: 1.0
+                        nullable: true
+                        type: integer
+                    required:
+                    - name
+                    type: object
+                  samplePercent:
+                    description: >-
+                      The share of requests to trace, of those that bring no traceparent. The default
+                      is 100.
+                    format: double
+                    maximum: 100.0
+                    minimum: 0.0
+                    nullable: true
+                    type: number
+                required:
+                - backendRef
                 type: object
             required:
             - targetRefs

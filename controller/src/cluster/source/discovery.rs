@@ -21,7 +21,7 @@ const RECHECK: Duration = Duration::from_mins(1);
 /// How many times to look for a kind whose CRD exists, before going on without it.
 const PATIENCE: u32 = 8;
 
-type Resources = BTreeMap<Kind, ApiResource>;
+pub(crate) type Resources = BTreeMap<Kind, ApiResource>;
 /// Each CRD's annotations. `None` until they have been listed.
 type Definitions = Option<BTreeMap<Kind, BTreeMap<String, String>>>;
 
@@ -95,7 +95,10 @@ impl Discovery {
     }
 }
 
-fn installed(resources: &Resources, definitions: &BTreeMap<Kind, BTreeMap<String, String>>) -> Installed {
+pub(crate) fn installed(
+    resources: &Resources,
+    definitions: &BTreeMap<Kind, BTreeMap<String, String>>,
+) -> Installed {
     let annotated = |name| {
         definitions
             .iter()
@@ -111,7 +114,7 @@ fn installed(resources: &Resources, definitions: &BTreeMap<Kind, BTreeMap<String
     }
 }
 
-async fn discover(client: &Client) -> Result<Resources, Error> {
+pub(crate) async fn discover(client: &Client) -> Result<Resources, Error> {
     let resource = |kind: Kind, version: &str| {
         ApiResource::from_gvk_with_plural(
             &GroupVersionKind::gvk(kind.group(), version, kind.name()),
@@ -139,10 +142,12 @@ async fn discover(client: &Client) -> Result<Resources, Error> {
     Ok(found)
 }
 
+/// The kind that the CRD of this name defines.
+pub(crate) fn kind(name: &str) -> Option<Kind> {
+    Kind::ALL.into_iter().find(|kind| name.split_once('.') == Some((kind.plural(), kind.group())))
+}
+
 async fn follow_definitions(client: Client, sender: watch::Sender<Definitions>) {
-    let kind = |name: &str| {
-        Kind::ALL.into_iter().find(|kind| name.split_once('.') == Some((kind.plural(), kind.group())))
-    };
     let api = Api::<PartialObjectMeta<CustomResourceDefinition>>::all(client);
     let mut watch = Watch::new(api, Config::default(), Known::default());
     let (mut all, mut listed) = (BTreeMap::new(), false);

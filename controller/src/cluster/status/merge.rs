@@ -5,7 +5,7 @@ use propylon_translate::status::{Condition, Detail, Entry, Listener, Status};
 use serde_json::{Value, json};
 
 /// The conditions of a class, a Gateway or a listener that are ours to remove.
-const OUR_TYPES: [&str; 8] = [
+const OUR_TYPES: [&str; 9] = [
     "Accepted",
     "AddressesAssigned",
     "Conflicted",
@@ -14,6 +14,7 @@ const OUR_TYPES: [&str; 8] = [
     "Programmed",
     "ResolvedRefs",
     "SupportedVersion",
+    crate::cluster::roster::CONDITION,
 ];
 const MAX_PARENTS: usize = 32;
 const MAX_ANCESTORS: usize = 16;
@@ -29,7 +30,7 @@ pub(super) fn merge(kind: Kind, live: &Value, desired: Option<&Status>, now: &Va
             let features: Vec<_> = features.iter().map(|name| json!({"name": name})).collect();
             json!({"conditions": own(conditions), "supportedFeatures": features})
         }
-        Some(Detail::Gateway { conditions, listeners, addresses, listener_sets }) => json!({
+        Some(Detail::Gateway { conditions, listeners, addresses, listener_sets, .. }) => json!({
             "conditions": own(conditions),
             "listeners": stamp.listeners(live, listeners),
             "addresses": addresses,
@@ -159,7 +160,7 @@ mod tests {
     use super::*;
 
     fn accepted(holds: bool) -> Vec<Condition> {
-        vec![Condition { r#type: "Accepted", holds, reason: "Why", message: String::new(), is_fault: !holds }]
+        vec![Condition::new("Accepted", holds, "Why", "")]
     }
 
     fn status(generation: i64, detail: Detail) -> Status {
@@ -213,6 +214,7 @@ mod tests {
             listeners: vec![],
             addresses: vec![],
             listener_sets: 0,
+            pods: [].into(),
         };
         let merged = merge(Kind::Gateway, &live, Some(&status(1, detail)), &json!("now")).unwrap();
         let types: Vec<_> = list(&merged, "conditions").iter().map(|each| text(each, "type")).collect();

@@ -1,8 +1,9 @@
 //! Everything that a task can read.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use foldhash::{HashMap, HashMapExt};
 use propylon_crds::{Body, Key, Kind, Object};
 
 use super::group::Group;

@@ -1,8 +1,9 @@
 //! The addresses that a Gateway asks for, and those that it has (GEP-5093).
 
+use std::collections::BTreeMap;
 use std::net::IpAddr;
 
-use propylon_crds::core::{Provisioned, State};
+use propylon_crds::core::{Endpoint, Provisioned, State};
 use propylon_crds::policy::{GatewayParametersSpec, ServiceType};
 use propylon_crds::spec::{Address, GatewaySpec};
 use propylon_crds::{Body, Key, Kind, Object};
@@ -117,6 +118,7 @@ pub(super) struct Assignment {
     pub unassigned: Option<Fault>,
     /// Why traffic cannot arrive yet.
     pub unreachable: Option<Fault>,
+    pub pods: BTreeMap<Box<str>, bool>,
 }
 
 /// What a request got: the addresses, and whether they are cluster IPs.
@@ -131,7 +133,7 @@ pub(super) fn assignment(
     let requests = requests(spec);
     let unknown =
         |request: &Address| format!("the routability {:?} cannot be provided here.", request.routability);
-    let (outcomes, ready): (Vec<Outcome>, bool) = match &reader.environment().proxies {
+    let (outcomes, proxies): (Vec<Outcome>, Option<Vec<&Endpoint>>) = match &reader.environment().proxies {
         Proxies::InProcess { bind, advertise } => {
             let outcome =
                 |request| match (local_address(request, *bind).ok_or_else(|| unknown(request))?, advertise) {
@@ -140,7 +142,7 @@ pub(super) fn assignment(
                         Ok((Vec::from_iter((!address.is_unspecified()).then(|| address.to_string())), false))
                     }
                 };
-            (requests.iter().map(outcome).collect(), true)
+            (requests.iter().map(outcome).collect(), None)
         }
         Proxies::Provisioned => {
             let services = services(reader, gateway, spec, parameters);
@@ -154,7 +156,13 @@ pub(super) fn assignment(
             });
             (
                 outcomes.collect(),
-                services.iter().flatten().any(|service| has_ready_proxy(reader, gateway, service)),
+                Some(
+                    services
+                        .iter()
+                        .flatten()
+                        .flat_map(|service| endpoints(reader, gateway, service))
+                        .collect(),
+                ),
             )
         }
     };
@@ -184,6 +192,9 @@ pub(super) fn assignment(
     }
     let none = faults.len() == requests.len();
     let unusable = Fault::join(faults.iter().filter(|fault| fault.reason == "AddressNotUsable"));
+    let ready = proxies.as_ref().is_none_or(|all| all.iter().any(|each| each.state == State::Ready));
+    let staying = proxies.into_iter().flatten().filter(|each| each.state != State::Draining);
+    let pods = staying.filter_map(|each| Some((each.pod.clone()?, each.state == State::Ready))).collect();
     let starting = || {
         (!ready).then(|| {
             Fault::new(
@@ -195,6 +206,7 @@ pub(super) fn assignment(
     };
     Assignment {
         addresses,
+        pods,
         unassigned: Fault::join(&faults)
             .map(|fault| fault.because(if none { "NotAssigned" } else { "PartiallyAssigned" })),
         unreachable: unusable.or_else(|| Fault::join(&faults).filter(|_| none)).or_else(starting),
@@ -220,11 +232,11 @@ fn provided(reader: &Reader<'_>, gateway: &Object, service: &Service, explicit: 
     Ok((values, service.r#type != ServiceType::LoadBalancer))
 }
 
-fn has_ready_proxy(reader: &Reader<'_>, gateway: &Object, service: &Service) -> bool {
-    let slices = reader.objects(Topic::SlicesOfService(Key::new(
-        Kind::Service,
-        &gateway.key.namespace,
-        &service.name,
-    )));
-    slices.iter().any(|slice| matches!(&slice.body, Body::EndpointSlice(slice) if slice.endpoints.iter().any(|each| each.state == State::Ready)))
+fn endpoints<'a>(reader: &Reader<'a>, gateway: &Object, service: &Service) -> Vec<&'a Endpoint> {
+    let service = Key::new(Kind::Service, &gateway.key.namespace, &service.name);
+    let of_slice = |slice: &'a Object| match &slice.body {
+        Body::EndpointSlice(slice) => &slice.endpoints[..],
+        _ => &[],
+    };
+    reader.objects(Topic::SlicesOfService(service)).into_iter().flat_map(of_slice).collect()
 }

@@ -89,7 +89,9 @@ fn resolve(
     let key = key.ok_or_else(|| {
         invalid(field, format!("it must name the kind GatewayParameters in the group {GROUP}."))
     })?;
-    let object = reader.object(&key).ok_or_else(|| invalid(field, format!("{key} does not exist.")))?;
+    let object = reader
+        .object(&key)
+        .ok_or_else(|| invalid(field, format!("{key} does not exist. Create it, or mend its name.")))?;
     Fault::check_object(object, None).map_err(|fault| invalid(field, format!("{key}: {}", fault.message)))?;
     let Body::GatewayParameters(parameters) = &object.body else {
         return Err(invalid(field, format!("{key} does not decode.")));

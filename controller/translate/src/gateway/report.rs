@@ -138,5 +138,5 @@ fn gateway(
         ));
     }
     let addresses = if addresses::check(spec).is_ok() { assignment.addresses } else { Vec::new() };
-    Detail::Gateway { conditions, listeners, addresses, listener_sets }
+    Detail::Gateway { conditions, listeners, addresses, listener_sets, pods: assignment.pods }
 }

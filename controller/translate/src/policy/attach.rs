@@ -15,6 +15,7 @@ use crate::fault::Fault;
 pub(super) fn check_kind(policy: Kind, target: Option<Kind>) -> Result<(), &'static str> {
     let (fits, kinds): (fn(Kind) -> bool, _) = match policy {
         Kind::GatewayPolicy => (Kind::is_parent, "a Gateway or a ListenerSet"),
+        Kind::XTelemetryPolicy => (|kind| kind == Kind::Gateway, "a Gateway"),
         Kind::RoutePolicy | Kind::AccessPolicy => {
             (|kind| kind.is_parent() || kind.is_route(), "a Gateway, a ListenerSet or a route")
         }
@@ -57,15 +58,23 @@ pub(super) fn winner<'a>(
     naming(reader, target, section, |each| each == kind).first().copied()
 }
 
-/// What holds for a section of a backend: its own policy, or else the whole backend's.
+/// The one that holds for a section of a backend: its own policy, or else the whole backend's.
+pub(crate) fn holder<'a>(
+    reader: &Reader<'a>,
+    kind: Kind,
+    target: &Key,
+    section: Option<&str>,
+) -> Option<&'a Key> {
+    winner(reader, kind, target, section).or_else(|| winner(reader, kind, target, None))
+}
+
 pub(crate) fn effective<'a>(
     reader: &Reader<'a>,
     kind: Kind,
     target: &Key,
     section: Option<&str>,
 ) -> Option<&'a Result<Setting, Fault>> {
-    let key = winner(reader, kind, target, section).or_else(|| winner(reader, kind, target, None))?;
-    Some(&Policy::read(reader, key)?.setting)
+    Some(&Policy::read(reader, holder(reader, kind, target, section)?)?.setting)
 }
 
 /// Adds the inherited policies of exactly this target and section to those `above` it: every
@@ -83,10 +92,17 @@ pub(crate) fn attached(reader: &Reader<'_>, above: &[Key], target: &Key, section
 
 /// Returns the names by which a listener or a rule has these policies, which it then `uses`.
 pub(crate) fn employ(reader: &Reader<'_>, policies: &[Key], uses: &mut BTreeSet<Topic>) -> Vec<Name> {
-    // A GatewayPolicy is merged into its listeners. The others are read so as to wait for what they wait for.
-    let named =
-        policies.iter().filter(|key| key.kind != Kind::GatewayPolicy && Policy::read(reader, key).is_some());
-    named.inspect(|key| _ = uses.insert(Topic::GatewaysOfPolicy((*key).clone()))).map(super::name).collect()
+    let mut names = Vec::new();
+    // Each is read so as to wait for what it waits for.
+    for (key, policy) in policies.iter().filter_map(|key| Some((key, Policy::read(reader, key)?))) {
+        if key.kind.is_frontend() {
+            uses.extend(policy.uses.iter().cloned());
+        } else {
+            uses.insert(Topic::GatewaysOfPolicy(key.clone()));
+            names.push(key.config_name());
+        }
+    }
+    names
 }
 
 /// Notes which of a listener's or a rule's `own` policies, and of those `above`, give way to another.

@@ -7,6 +7,7 @@ use propylon_crds::{Key, Kind};
 use propylon_ir::{self as ir, Frontend, Protocol};
 use serde_json::json;
 
+use super::telemetry::{self, Collector};
 use super::value::{duration, fields, networks, number, size};
 use super::{Policy, invalid};
 use crate::engine::reader::Reader;
@@ -24,19 +25,32 @@ pub(crate) struct Setting {
     bad_address: bool,
 }
 
-pub(super) fn lower(spec: &GatewayPolicySpec, understood: Result<(), Fault>) -> Policy {
+pub(super) fn lower(
+    reader: &Reader<'_>,
+    key: &Key,
+    spec: &GatewayPolicySpec,
+    understood: Result<(), Fault>,
+) -> Policy {
     let mut frontend = paths(&spec.paths.clone().unwrap_or_default());
     let tls = tls(&spec.tls.clone().unwrap_or_default(), &mut frontend);
     let address =
         understood.and_then(|()| address(&spec.client_address.clone().unwrap_or_default(), &mut frontend));
     let (bad_tls, bad_address) = (tls.is_err(), address.is_err());
     let wrap = |frontend| super::Setting::Frontend(Box::new(Setting { frontend, bad_tls, bad_address }));
-    let whole = address.and(tls).and_then(|()| bounds(spec, frontend.clone()));
-    Policy {
+    let mut collector = Collector::default();
+    let whole = address.and(tls).and_then(|()| {
+        Ok(Frontend {
+            access_log: spec.access_log.as_ref().map(telemetry::access_log).transpose()?,
+            tracing: spec.tracing.as_ref().map_or(Ok(None), |spec| collector.tracing(reader, key, spec))?,
+            ..bounds(spec, frontend.clone())?
+        })
+    });
+    let policy = Policy {
         remains: Some(wrap(frontend)),
         fields: fields(&json!(spec), true),
         ..Policy::new(whole.map(wrap))
-    }
+    };
+    if spec.tracing.is_some() { collector.report_on(policy) } else { policy }
 }
 
 fn paths(spec: &Paths) -> Frontend {
@@ -100,6 +114,26 @@ fn settings<'a>(reader: &Reader<'a>, policies: &'a [Key]) -> Vec<(&'a Key, &'a S
     policies.iter().filter(|key| key.kind == Kind::GatewayPolicy).filter_map(read).collect()
 }
 
+/// The XTelemetryPolicy among them, if it has a say on tracing.
+fn telemetry<'a>(reader: &Reader<'a>, policies: &'a [Key]) -> Option<(&'a Key, Option<Box<ir::Tracing>>)> {
+    let key = policies.iter().find(|key| key.kind == Kind::XTelemetryPolicy)?;
+    match Policy::read(reader, key)?.served()? {
+        super::Setting::Tracing(tracing) => Some((key, tracing.clone())),
+        _ => None,
+    }
+}
+
+/// What each of a listener's policies says by itself.
+pub(crate) fn frontends<'a>(reader: &Reader<'a>, policies: &'a [Key]) -> Vec<(Key, Frontend)> {
+    let own =
+        settings(reader, policies).into_iter().map(|(key, setting)| (key.clone(), setting.frontend.clone()));
+    own.chain(
+        telemetry(reader, policies)
+            .map(|(key, tracing)| (key.clone(), Frontend { tracing, ..Frontend::default() })),
+    )
+    .collect()
+}
+
 /// A listener's policies, merged. Those that it has from another's Gateway, the `host`'s, keep their say
 /// on clients' addresses: otherwise a ListenerSet could talk its way past that Gateway's address lists.
 pub(crate) fn of_listener<'a>(
@@ -124,7 +158,11 @@ pub(crate) fn of_listener<'a>(
             overlay(&mut merged, json!(Frontend { trusted_proxies, proxy_header, ..Frontend::default() }));
         }
     }
-    let merged: Frontend = serde_json::from_value(merged).map_err(|error| invalid("GatewayPolicy", error))?;
+    let mut merged: Frontend =
+        serde_json::from_value(merged).map_err(|error| invalid("GatewayPolicy", error))?;
+    if let Some((_, tracing)) = telemetry(reader, policies) {
+        merged.tracing = tracing;
+    }
     if terminates && merged.min_tls.zip(merged.max_tls).is_some_and(|(min, max)| min > max) {
         return Err(invalid("GatewayPolicy", "one's tls.minVersion is above another's tls.maxVersion."));
     }

@@ -82,7 +82,9 @@ fn check_target(
         .map_err(|kinds| invalid(field, format!("{kind} targets {kinds}, with its group.")))?;
     let Some(key) = key else { return Ok(()) };
     let missing = |message| Fault::new("TargetNotFound", field, message);
-    let object = reader.object(&key).ok_or_else(|| missing(format!("{key} does not exist.")))?;
+    let object = reader
+        .object(&key)
+        .ok_or_else(|| missing(format!("{key} does not exist. Create it, or mend its name.")))?;
     if kind.is_inherited() && !is_ours {
         return Err(missing(format!("{key} is not served by Propylon, so this policy does nothing.")));
     }

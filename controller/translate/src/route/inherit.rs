@@ -19,7 +19,7 @@ impl Policies {
     pub fn attach(reader: &Reader<'_>, route: &Key, lowered: &mut Lowered) -> Self {
         let whole = policy::attached(reader, &[], route, None);
         let mut all = BTreeSet::new();
-        for (_, rule) in &mut lowered.rules {
+        for rule in &mut lowered.rules {
             let own = rule
                 .name
                 .as_deref()
@@ -43,8 +43,7 @@ impl Policies {
         }
         let all: BTreeSet<_> = above.into_iter().chain(&self.0).flatten().map(Key::to_string).collect();
         let message = Vec::from_iter(all).join(", ");
-        (!message.is_empty()).then(|| {
-            Condition::note("propylon.dev/PolicyAffected", &Fault { reason: "PolicyAffected", message })
-        })
+        (!message.is_empty())
+            .then(|| Condition::note("propylon.dev/PolicyAffected", &Fault::plain("PolicyAffected", message)))
     }
 }

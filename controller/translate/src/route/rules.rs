@@ -21,8 +21,8 @@ pub(crate) const DEFAULT_RETRY_ATTEMPTS: u32 = 2;
 pub(crate) const DEFAULT_BACKOFF_MS: u64 = 25;
 
 pub(super) struct Lowered {
-    /// Each with its index in the spec.
-    pub rules: Vec<(usize, ir::Rule)>,
+    /// One for each of the spec's.
+    pub rules: Vec<ir::Rule>,
     /// Set if the whole route is invalid, or every rule is.
     pub refusal: Option<Fault>,
     /// Set if only some rules are.
@@ -60,7 +60,10 @@ impl<'a> Lowering<'a> {
         for (index, spec) in specs.iter().enumerate() {
             let field = format!("rules[{index}]");
             match self.matches(spec, &field, &mut regexes) {
-                Err(fault) => faults.push(fault),
+                Err(fault) => {
+                    faults.push(fault);
+                    rules.push(ir::Rule::default());
+                }
                 Ok(matches) => {
                     let repeated = spec.name.is_some()
                         && specs.iter().take(index).any(|earlier| earlier.name == spec.name);
@@ -72,15 +75,15 @@ impl<'a> Lowering<'a> {
                     };
                     let action =
                         action.map_err(|fault| faults.push(fault)).ok().flatten().filter(|_| whole.is_ok());
-                    rules.push((
-                        index,
-                        ir::Rule { name: spec.name.clone(), matches, ..action.unwrap_or_default() },
-                    ));
+                    rules.push(ir::Rule { name: spec.name.clone(), matches, ..action.unwrap_or_default() });
                 }
             }
         }
         let invalid = Fault::join(&faults);
-        let dropped = invalid.clone().map(|fault| Fault::unsupported("Dropped Rule(s)", fault.message));
+        let dropped = invalid.clone().map(|fault| Fault {
+            parts: fault.clone().into_parts(),
+            ..Fault::unsupported("Dropped Rule(s)", fault.message)
+        });
         let refusal = whole.err().or(invalid.filter(|_| faults.len() == specs.len()));
         Lowered { rules, refusal, dropped, unresolved: Fault::join(&self.unresolved), uses: self.uses }
     }

@@ -27,7 +27,7 @@ pub(super) fn check(
             .iter()
             .filter(|name| listener.hostname.as_ref().is_none_or(|own| hostname::intersect(own, name)))
         {
-            for (rule, lowered) in &lowered.rules {
+            for (rule, lowered) in lowered.rules.iter().enumerate() {
                 for (index, each) in lowered.matches.iter().enumerate() {
                     let digest = digest(&format!("{} {name} {each:?}", listener.id.name));
                     claims.push(Claim::Traffic(digest, own.clone()));

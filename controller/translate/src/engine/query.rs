@@ -1,0 +1,50 @@
+//! What a config does not tell, for the commands that explain one. Ask only once it has settled.
+
+use std::sync::Arc;
+
+use propylon_crds::{Key, Object};
+use propylon_ir::{Frontend, Match};
+
+use super::Translator;
+use super::reader::Reader;
+use crate::backend::{ServicePort, Settings};
+use crate::gateway::Parent;
+use crate::{policy, route};
+
+impl Translator {
+    pub fn objects(&self) -> impl Iterator<Item = &Arc<Object>> {
+        self.store.objects.values()
+    }
+
+    pub fn object(&self, key: &Key) -> Option<&Arc<Object>> {
+        self.store.objects.get(key)
+    }
+
+    /// The matches of each rule of a route, whether or not it is attached anywhere.
+    pub fn matches(&self, route: &Object) -> Vec<Vec<Match>> {
+        route::matches(&Reader::new(&self.store), route)
+    }
+
+    /// What each policy that is merged into a listener says, from the weakest on.
+    pub fn frontends(&self, listener: &str) -> Vec<(Key, Frontend)> {
+        let reader = Reader::new(&self.store);
+        let parent = Key::of_config_name(listener).and_then(|parent| Parent::read(&reader, &parent));
+        let listener =
+            parent.into_iter().flat_map(|parent| &parent.listeners).find(|each| *each.id.name == *listener);
+        listener.map(|listener| policy::frontends(&reader, &listener.policies)).unwrap_or_default()
+    }
+
+    /// The policies that hold for a port of a backend.
+    pub fn backend_policies(&self, backend: &Key, port: u16, udp: bool) -> Vec<Key> {
+        let reader = Reader::new(&self.store);
+        let Ok((_, declared)) = ServicePort::resolve(&reader, backend, Some(port), udp, "") else {
+            return Vec::new();
+        };
+        let section = declared.port().map(|port| port.name.as_str());
+        Settings::KINDS
+            .into_iter()
+            .filter_map(|kind| policy::holder(&reader, kind, backend, section))
+            .cloned()
+            .collect()
+    }
+}

@@ -1,0 +1,61 @@
+//! Takes a request through the exchange, as far as its backend.
+
+use std::sync::Arc;
+
+use futures::FutureExt;
+use pingora_http::RequestHeader;
+use tokio::time::Instant;
+
+use super::errand::Courier;
+use super::exchange::{self, Record};
+use super::forwarding::RequestId;
+use super::reply::Reply;
+use super::staged::Staged;
+use super::{Client, Failure, headers};
+use crate::body::Broken;
+use crate::config::Rule;
+use crate::connection::Connection;
+use crate::counted::Counted;
+use crate::rehearsal::End;
+use crate::timer::Timer;
+
+/// What stands in for chance, and for what is not known.
+#[derive(Clone, Copy)]
+pub(crate) struct Script {
+    /// Which of the rule's backends is drawn.
+    pub choice: usize,
+    /// Without it, address lists are passed.
+    pub knows_client: bool,
+}
+
+pub(crate) fn rehearse(
+    head: RequestHeader,
+    connection: &Connection,
+    script: Script,
+) -> (Option<Arc<Rule>>, End) {
+    let has_body = Counted::of(&head.headers).is_some_and(|body| !body.is_done());
+    let mut courier = Courier::new(head, has_body);
+    let mut client = Staged::new(&mut courier, false);
+    let mut record = Record { id: RequestId::BLANK, script: Some(script), ..Record::default() };
+    let handled =
+        exchange::handle(&mut client, connection, &mut Timer::default(), Instant::now(), &mut record)
+            .now_or_never();
+    let reached = handled.expect("a rehearsal waits for nothing").and_then(|()| {
+        let backend = record.rule.as_ref().and_then(|rule| rule.backend(script.choice));
+        let closed = backend.ok_or(Failure::InvalidBackend)?.members_now().closed;
+        if closed { Err(Failure::InvalidBackendTls.into()) } else { Ok(()) }
+    });
+    let head = client.head();
+    let end = match reached {
+        Ok(()) => End::Forwarded { target: headers::target(head).into(), headers: head.headers.clone() },
+        Err(reply) => answer(reply, head, &record).unwrap_or(End::Closed(Failure::BadRequest.reason())),
+    };
+    (record.rule, end)
+}
+
+fn answer(reply: Reply, request: &RequestHeader, record: &Record) -> Result<End, Broken> {
+    let (status, reason) = (reply.status, reply.why.reason());
+    let (mut head, _) = reply.render(Some(request))?;
+    record.filter(&mut head)?;
+    Ok(End::Answered { status, reason, headers: head.headers.clone() })
+}

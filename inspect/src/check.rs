@@ -1,0 +1,213 @@
+//! `check`: the status that each object would get, and each fault at its place.
+
+mod warnings;
+
+use std::fmt;
+
+use propylon_controller::files::Place;
+use propylon_crds::{Body, Key, Object};
+use propylon_translate::status::{self, Detail, Status};
+use serde::Serialize;
+
+pub(crate) use self::warnings::orphan;
+use crate::{Report, World, words};
+
+/// A Gateway that is yet to be applied has no pod and no address.
+const PASSING: [&str; 3] = ["Pending", "NotAssigned", "AddressNotAssigned"];
+
+#[derive(Serialize)]
+pub struct Check {
+    objects: Vec<Checked>,
+    findings: Vec<Finding>,
+    notes: Vec<String>,
+    #[serde(skip)]
+    is_strict: bool,
+}
+
+#[derive(Serialize)]
+struct Checked {
+    #[serde(flatten)]
+    key: Key,
+    conditions: Vec<Condition>,
+}
+
+#[derive(Serialize)]
+struct Condition {
+    /// The listener, or the parent, that it is about.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    part: Option<String>,
+    r#type: &'static str,
+    status: &'static str,
+    reason: &'static str,
+    message: String,
+}
+
+#[derive(Serialize)]
+struct Finding {
+    severity: Severity,
+    #[serde(flatten)]
+    place: Option<Place>,
+    object: Key,
+    reason: &'static str,
+    message: String,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "lowercase")]
+enum Severity {
+    Error,
+    Warning,
+}
+
+/// With files and a cluster, it is about the files' objects, and about what they would break of the cluster's.
+pub fn check(world: &World, is_strict: bool) -> Check {
+    let is_asked = |key: &Key| world.shelf.has(key) || world.shelf.objects.is_empty() && world.live.is_some();
+    let (mut objects, mut findings) = (Vec::new(), Vec::new());
+    for object in world.objects() {
+        let (key, status) = (&object.key, world.statuses.get(&object.key));
+        let mut own = status.map(|status| faults(world, object, status)).unwrap_or_default();
+        if is_asked(key) {
+            own.extend(warnings::of(world, object));
+            objects.extend(status.map(|status| Checked::new(key, status)));
+        } else {
+            let before = world
+                .live
+                .as_ref()
+                .and_then(|live| live.get(key))
+                .map(|status| faults(world, object, status))
+                .unwrap_or_default();
+            own.retain(|finding| !before.iter().any(|known| known.message == finding.message));
+        }
+        findings.extend(own);
+    }
+    findings.sort_by(|a, b| (&a.place, &a.object).cmp(&(&b.place, &b.object)));
+    let mut notes = world.notes.clone();
+    if objects.is_empty() && findings.is_empty() {
+        notes.push("Nothing here is Propylon's to serve.".into());
+    }
+    Check { objects, findings, notes, is_strict }
+}
+
+fn faults(world: &World, object: &Object, status: &Status) -> Vec<Finding> {
+    let mut all: Vec<Finding> = Vec::new();
+    for (field, conditions) in parts(object, status) {
+        for condition in conditions
+            .iter()
+            .filter(|each| each.is_fault && !(PASSING.contains(&each.reason) && world.shelf.has(&object.key)))
+        {
+            let is_error = !condition.holds && matches!(condition.r#type, "Accepted" | "ResolvedRefs");
+            for message in condition.messages() {
+                let own = message
+                    .split(": ")
+                    .next()
+                    .filter(|own| own.starts_with(char::is_lowercase) && !own.contains(' '));
+                all.push(Finding {
+                    severity: if is_error { Severity::Error } else { Severity::Warning },
+                    place: world.place(&object.key, own.filter(|own| *own != "spec").unwrap_or(&field)),
+                    object: object.key.clone(),
+                    reason: condition.reason,
+                    message: message.clone(),
+                });
+            }
+        }
+    }
+    // One fault shows in several conditions, and a parent's may only point to its listeners'.
+    all.sort_by_key(|finding| (finding.severity, std::cmp::Reverse(finding.message.len())));
+    let mut kept: Vec<Finding> = Vec::new();
+    let is_pointer = |finding: &Finding| finding.message.starts_with("listeners: ");
+    for finding in all {
+        if !kept.iter().any(|known| known.message.starts_with(&finding.message)) {
+            kept.push(finding);
+        }
+    }
+    let worst = kept.iter().filter(|finding| !is_pointer(finding)).map(|finding| finding.severity).min();
+    kept.retain(|finding| !is_pointer(finding) || worst.is_none_or(|worst| finding.severity < worst));
+    kept
+}
+
+/// Its conditions, with the field that is at fault if their messages name none.
+fn parts<'a>(object: &Object, status: &'a Status) -> Vec<(String, &'a [status::Condition])> {
+    match &status.detail {
+        Detail::Class { conditions, .. } => vec![(String::new(), conditions)],
+        Detail::Gateway { conditions, listeners, .. } | Detail::ListenerSet { conditions, listeners } => {
+            let listeners = listeners
+                .iter()
+                .enumerate()
+                .map(|(index, each)| (format!("listeners[{index}]"), &each.conditions[..]));
+            listeners.chain([(String::new(), &conditions[..])]).collect()
+        }
+        Detail::Entries(entries) => {
+            let parents = if let Body::Route(route) = &object.body { &route.parents[..] } else { &[] };
+            let field = |entry: &status::Entry| {
+                parents
+                    .iter()
+                    .position(|parent| *parent == entry.reference)
+                    .map(|index| format!("parentRefs[{index}]"))
+            };
+            entries.iter().map(|entry| (field(entry).unwrap_or_default(), &entry.conditions[..])).collect()
+        }
+    }
+}
+
+impl Checked {
+    fn new(key: &Key, status: &Status) -> Self {
+        let conditions = status.conditions().into_iter().map(|(part, each)| Condition {
+            part,
+            r#type: each.r#type,
+            status: if each.holds { "True" } else { "False" },
+            reason: each.reason,
+            message: each.message.clone(),
+        });
+        Self { key: key.clone(), conditions: conditions.collect() }
+    }
+}
+
+impl Check {
+    fn count(&self, severity: Severity) -> usize {
+        self.findings.iter().filter(|finding| finding.severity == severity).count()
+    }
+}
+
+impl Report for Check {
+    fn fails(&self) -> bool {
+        self.count(Severity::Error) > 0 || self.is_strict && !self.findings.is_empty()
+    }
+}
+
+impl fmt::Display for Check {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for Checked { key, conditions } in &self.objects {
+            writeln!(f, "{key}")?;
+            for part in conditions.chunk_by(|a, b| a.part == b.part) {
+                let name = part
+                    .iter()
+                    .find_map(|each| each.part.as_ref())
+                    .map(|name| format!("{name}: "))
+                    .unwrap_or_default();
+                let brief = |each: &Condition| {
+                    if each.status == "True" {
+                        each.r#type.into()
+                    } else {
+                        format!("{}=False ({})", each.r#type, each.reason)
+                    }
+                };
+                writeln!(f, "  {name}{}", part.iter().map(brief).collect::<Vec<String>>().join(", "))?;
+            }
+        }
+        for Finding { severity, place, object, reason, message } in &self.findings {
+            let place = place.as_ref().map(|place| format!("{place}: ")).unwrap_or_default();
+            let severity = if *severity == Severity::Error { "error" } else { "warning" };
+            writeln!(f, "\n{place}{severity}: {object}: {reason}\n  {message}")?;
+        }
+        writeln!(f)?;
+        words::write_notes(f, &self.notes)?;
+        let (errors, warnings) = (self.count(Severity::Error), self.count(Severity::Warning));
+        writeln!(
+            f,
+            "{}: {}, {}",
+            words::count(self.objects.len(), "object"),
+            words::count(errors, "error"),
+            words::count(warnings, "warning")
+        )
+    }
+}

@@ -1,0 +1,252 @@
+//! Access logs: ours, nginx's combined format, and ingress-nginx's default.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Read};
+use std::net::IpAddr;
+use std::path::Path;
+use std::sync::LazyLock;
+
+use anyhow::{Result, anyhow, ensure};
+use encoding_rs_io::DecodeReaderBytes;
+use propylon_dataplane::rehearsal::Scheme;
+use regex::{Captures, Regex};
+use serde::Deserialize;
+
+use super::{Pair, derive};
+use crate::{Request, words};
+
+const MOST: usize = 1_000_000;
+const LONGEST_LINE: u64 = 1 << 20;
+/// The hosts on which a line that names none may be tried.
+const GUESSED: usize = 200;
+
+/// The other two formats start like nginx's. Whatever a log collector has put in front is passed over.
+static COMBINED: LazyLock<Regex> = LazyLock::new(|| {
+    let quoted = r#""((?:[^"\\]|\\.)*)""#;
+    let line = format!(
+        r#"(\S+) - (?:\[[^\]]*\] - )?\S+ \[[^\]]+\] "([A-Za-z-]+) (/\S*) HTTP/[\d.]+" \d+ \S+ {quoted} {quoted}(.*)"#
+    );
+    Regex::new(&line).expect("a test reads each format")
+});
+static ESCAPE: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(r"\\(?:x([0-9A-Fa-f]{2})|(.))").expect("a test reads each format"));
+
+#[derive(Default, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+struct Line {
+    method: String,
+    path: String,
+    gateway: Option<String>,
+    scheme: Option<String>,
+    port: Option<u16>,
+    host: Option<String>,
+    client: Option<IpAddr>,
+    user_agent: Option<String>,
+    #[serde(skip)]
+    referer: Option<String>,
+    /// ingress-nginx's name for the backend: its namespace, name and port, with dashes between.
+    #[serde(skip)]
+    upstream: Option<String>,
+}
+
+pub(super) struct Log {
+    /// Each with how often it came.
+    lines: BTreeMap<Line, usize>,
+    /// How many lines are no request, and the number of the first.
+    passed_over: Option<(usize, usize)>,
+}
+
+impl Line {
+    fn parse(text: &str) -> Option<Self> {
+        let json = text.find('{').and_then(|start| serde_json::from_str::<Self>(text.get(start..)?).ok());
+        if let Some(line) = json.filter(|line| line.scheme.is_some()) {
+            return Some(line);
+        }
+        let (_, [client, method, target, referer, agent, rest]) = COMBINED.captures(text)?.extract();
+        let named = |name: &str| rest.split(' ').find_map(|part| part.strip_prefix(name)?.strip_prefix('='));
+        let header = |text: &str| (text != "-").then(|| unescape(text, |byte| char::from(byte).into()));
+        Some(Self {
+            method: method.into(),
+            path: unescape(target, |byte| format!("%{byte:02X}")),
+            gateway: named("gateway").map(Into::into),
+            scheme: named("scheme").map(Into::into),
+            port: named("port").and_then(|port| port.parse().ok()),
+            host: named("host").map(Into::into),
+            client: client.parse().ok(),
+            user_agent: header(agent),
+            referer: header(referer),
+            upstream: rest
+                .split(' ')
+                .nth(3)
+                .and_then(|part| part.strip_prefix('[')?.strip_suffix(']'))
+                .map(Into::into),
+        })
+    }
+
+    fn request(&self, (scheme, port): (Scheme, u16), host: &str) -> Option<Request> {
+        let mut request =
+            Request::at(scheme, port, host, self.method.parse().ok()?, self.path.clone()).from(self.client);
+        for (name, value) in [("user-agent", &self.user_agent), ("referer", &self.referer)] {
+            value.iter().for_each(|value| _ = request.add_header(name, value));
+        }
+        Some(request)
+    }
+}
+
+fn unescape(text: &str, byte: fn(u8) -> String) -> String {
+    let replace = |found: &Captures<'_>| match found
+        .get(1)
+        .and_then(|digits| u8::from_str_radix(digits.as_str(), 16).ok())
+    {
+        Some(value) => byte(value),
+        None => found.get(2).map_or("", |plain| plain.as_str()).into(),
+    };
+    ESCAPE.replace_all(text, replace).into()
+}
+
+impl Log {
+    pub fn read(path: &Path) -> Result<Self> {
+        let name = path.display();
+        let unreadable = |error| anyhow!("{name}: {error}");
+        let source: Box<dyn Read> = if path == Path::new("-") {
+            Box::new(io::stdin())
+        } else {
+            Box::new(File::open(path).map_err(unreadable)?)
+        };
+        let (mut source, mut bytes) = (BufReader::new(DecodeReaderBytes::new(source)), Vec::new());
+        let mut log = Self { lines: BTreeMap::new(), passed_over: None };
+        for number in 1.. {
+            bytes.clear();
+            let size = (&mut source).take(LONGEST_LINE).read_until(b'\n', &mut bytes).map_err(unreadable)?;
+            ensure!(
+                (size as u64) < LONGEST_LINE,
+                "{name}:{number}: the line is longer than 1 MiB, so this is no access log."
+            );
+            let text = String::from_utf8_lossy(&bytes);
+            match Line::parse(text.trim_start_matches('\u{feff}').trim()) {
+                _ if size == 0 => break,
+                Some(line) => *log.lines.entry(line).or_default() += 1,
+                None if text.trim().is_empty() => {}
+                None => log.passed_over.get_or_insert((0, number)).0 += 1,
+            }
+            ensure!(
+                log.lines.len() <= MOST,
+                "{name}:{number}: it has more than {MOST} different requests. Split it."
+            );
+        }
+        ensure!(
+            !log.lines.is_empty(),
+            "{name}: no line is a request in Propylon's format, nginx's combined format or ingress-nginx's default."
+        );
+        Ok(log)
+    }
+
+    pub fn replay(
+        &self,
+        pair: &Pair<'_>,
+        hosts: &[String],
+        visit: &mut dyn FnMut(&Request, usize) -> Result<()>,
+    ) -> Result<()> {
+        let mut doors = derive::doors(pair);
+        doors.retain(|(scheme, _), _| matches!(scheme, Scheme::Http | Scheme::Https));
+        let mut guesses: BTreeSet<_> = hosts.iter().cloned().collect();
+        if guesses.is_empty() {
+            guesses.extend(
+                doors
+                    .values()
+                    .flat_map(BTreeMap::keys)
+                    .filter_map(|name| derive::hosts_of(name).into_iter().next()),
+            );
+        }
+        let gateways: Vec<_> =
+            pair.sides.iter().filter_map(|(_, gateway)| Some((*gateway)?.0.path())).collect();
+        // A log may be from a Gateway of another name, or on other ports, than these manifests have.
+        let is_elsewhere = |name: &String| {
+            !gateways.contains(name)
+                && pair.sides.iter().any(|(world, _)| world.configs.keys().any(|key| key.path() == *name))
+        };
+        for (line, count) in
+            self.lines.iter().filter(|(line, _)| !line.gateway.as_ref().is_some_and(is_elsewhere))
+        {
+            let fits = |(scheme, _): &(Scheme, u16)| {
+                line.scheme.as_deref().is_none_or(|name| (name == "https") == (*scheme == Scheme::Https))
+            };
+            let mut ways: Vec<_> = doors.keys().copied().filter(fits).collect();
+            if ways.iter().any(|(_, port)| Some(*port) == line.port) {
+                ways.retain(|(_, port)| Some(*port) == line.port);
+            }
+            let mut hosts: Vec<_> =
+                line.host.as_ref().map_or_else(|| guesses.iter().collect(), |host| vec![host]);
+            ensure!(
+                hosts.len() <= GUESSED,
+                "the log names no hosts, and the manifests have more than {GUESSED}. Say whose it is with --host."
+            );
+            if let Some(upstream) = line.upstream.as_ref().filter(|_| hosts.len() > 1) {
+                let goes_there = |request: Request| {
+                    let handlings = pair.handle(&request).into_iter().flatten().flatten();
+                    handlings.flat_map(|each| each.backends).any(|each| {
+                        upstream.starts_with(&format!("{}-{}-", each.port.key.namespace, each.port.key.name))
+                    })
+                };
+                let likely: Vec<_> = hosts
+                    .iter()
+                    .copied()
+                    .filter(|host| ways.iter().filter_map(|way| line.request(*way, host)).any(goes_there))
+                    .collect();
+                hosts = if likely.is_empty() { hosts } else { likely };
+            }
+            for request in
+                hosts.iter().flat_map(|host| ways.iter().filter_map(|way| line.request(*way, host)))
+            {
+                visit(&request, *count)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// What it cannot show of these Gateways.
+    pub fn blind_spots(&self, pairs: &[Pair<'_>], hosts: &[String]) -> Vec<String> {
+        let mut notes = Vec::new();
+        if let Some((count, first)) = self.passed_over {
+            notes.push(format!(
+                "{} not read as an HTTP request, the first being line {first}.",
+                words::count(count, "line")
+            ));
+        }
+        if self.lines.keys().any(|line| line.scheme.is_none()) {
+            let how = if hosts.is_empty() {
+                "on each host of the manifests that it could have been for (see --host)"
+            } else {
+                "on the hosts given"
+            };
+            notes.push(format!("The log shows no host or scheme, so each line was tried over HTTP and HTTPS, {how}. Counts include every try."));
+        }
+        let rules = pairs
+            .iter()
+            .flat_map(Pair::configs)
+            .flat_map(crate::world::Config::routes)
+            .flat_map(|route| &route.rules);
+        let (mut headers, mut parameters) = (BTreeSet::new(), BTreeSet::new());
+        for each in rules.flat_map(|rule| &rule.matches) {
+            headers.extend(
+                each.headers
+                    .iter()
+                    .map(|(name, _)| name)
+                    .filter(|name| *name != "user-agent" && !name.starts_with("x-forwarded-")),
+            );
+            parameters.extend(each.query.iter().map(|(name, _)| name));
+        }
+        notes.push(if headers.is_empty() {
+            "A log shows no bodies or credentials, and nearly no headers.".into()
+        } else {
+            format!("A log shows no bodies or credentials, nor these headers, on which rules match: {}. Compare without --requests too.", words::list(headers))
+        });
+        if !parameters.is_empty() && self.lines.keys().any(|line| line.scheme.is_some()) {
+            notes.push(format!(
+                "Propylon logs no query, and rules match on these parameters: {}.",
+                words::list(parameters)
+            ));
+        }
+        notes
+    }
+}

@@ -1,0 +1,365 @@
+//! The rules that came near to having a request, and what kept each from it.
+
+use std::cmp::Reverse;
+use std::fmt;
+use std::sync::Arc;
+
+use propylon_controller::files::Place;
+use propylon_crds::spec::Route;
+use propylon_crds::{Body, Key, Kind, Object};
+use propylon_dataplane::rehearsal::Scheme;
+use propylon_dataplane::router::{self, Edge, Entry, Hosts, Miss, Origin};
+use propylon_ir::{self as ir, Match, Path};
+use serde::Serialize;
+
+use crate::handling::Handling;
+use crate::{World, check, words};
+
+const SHOWN: usize = 10;
+/// Of the rules that miss in their path or their hostname.
+const GUESSES: usize = 3;
+/// Hostnames that are so many edits apart may be one, mistyped.
+const TYPO: usize = 3;
+
+/// A route, or one of its rules.
+#[derive(Serialize)]
+struct Subject {
+    #[serde(flatten)]
+    key: Key,
+    /// Its index.
+    rule: Option<usize>,
+    #[serde(skip)]
+    field: String,
+    #[serde(flatten)]
+    place: Option<Place>,
+}
+
+#[derive(Serialize)]
+pub(super) struct Winner {
+    #[serde(flatten)]
+    subject: Subject,
+    #[serde(rename = "ruleName")]
+    rule_name: Option<String>,
+    r#match: Option<String>,
+}
+
+#[derive(Serialize)]
+pub(super) struct Rival {
+    #[serde(flatten)]
+    subject: Subject,
+    verdict: Verdict,
+    why: String,
+    #[serde(skip)]
+    nearness: usize,
+}
+
+/// From the most telling to the least.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+enum Verdict {
+    NotAttached,
+    Invalid,
+    Unmet,
+    Outranked,
+    OtherPath,
+    OtherHost,
+}
+
+/// The match of a rule that comes nearest.
+struct Candidate {
+    spec: Match,
+    entry: Entry<()>,
+    misses: Vec<Miss>,
+    /// Its route's best hostname, and how far down the order of those that cover the host it is.
+    hostname: (usize, String),
+}
+
+struct Contest<'a> {
+    world: &'a World,
+    handling: &'a Handling<'a>,
+    request: router::Request<'a>,
+}
+
+pub(super) fn is_for(hostnames: &[String], host: &str) -> bool {
+    hostnames.is_empty() || hostnames.iter().any(|name| ir::covers(name, host))
+}
+
+/// `elsewhere` are the routes of other hosts.
+pub(super) fn survey(
+    world: &World,
+    handling: &Handling<'_>,
+    host: &str,
+    elsewhere: &[Arc<Object>],
+) -> (Option<Winner>, Vec<Rival>) {
+    let ask = &handling.ask;
+    let (path, query) = ask.target.split_once('?').unwrap_or((&ask.target, ""));
+    let path = router::path(path).unwrap_or(path.into());
+    let added = [("x-forwarded-proto", if ask.scheme == Scheme::Http { &b"http"[..] } else { b"https" })];
+    let request = router::Request {
+        host,
+        path: &path,
+        query,
+        method: &ask.method,
+        headers: &ask.headers,
+        added: &added,
+    };
+    let contest = Contest { world, handling, request };
+
+    let kinds: &[Kind] = match ask.scheme {
+        Scheme::Http => &[Kind::HttpRoute, Kind::GrpcRoute],
+        Scheme::Https | Scheme::Tls => &[Kind::HttpRoute, Kind::GrpcRoute, Kind::TlsRoute],
+        Scheme::Tcp => &[Kind::TcpRoute],
+        Scheme::Udp => &[Kind::UdpRoute],
+    };
+    let objects =
+        world.objects().into_iter().chain(elsewhere).filter(|object| kinds.contains(&object.key.kind));
+    let routes: Vec<_> = objects
+        .filter_map(
+            |object| if let Body::Route(route) = &object.body { Some((&**object, &**route)) } else { None },
+        )
+        .collect();
+    let won = handling.rule.as_ref().and_then(|(name, index)| {
+        let (object, route) = routes.iter().find(|(object, _)| object.key.config_name() == *name)?;
+        Some((*object, *index, contest.candidate(object, route, *index, &handling.spec()?.matches)?))
+    });
+    let mut rivals = Vec::new();
+    for (object, route) in &routes {
+        if is_for(&route.hostnames, host) {
+            contest.judge(object, route, won.as_ref(), &mut rivals);
+        } else if won.is_none() {
+            rivals.extend(other_host(object, route, host));
+        }
+    }
+    rivals.sort_by_key(|rival| (rival.verdict, Reverse(rival.nearness)));
+    let shown = rivals.chunk_by(|a, b| a.verdict == b.verdict).flat_map(|alike| alike.iter().enumerate());
+    let mut kept = shown
+        .map(|(rank, rival)| rank < GUESSES || rival.verdict < Verdict::OtherPath)
+        .collect::<Vec<_>>()
+        .into_iter();
+    rivals.retain(|_| kept.next().unwrap_or_default());
+    rivals.truncate(SHOWN);
+    rivals.iter_mut().for_each(|rival| rival.subject.locate(world));
+    let winner = won.map(|(object, index, candidate)| {
+        let mut subject = Subject::new(&object.key, Some(index));
+        subject.locate(world);
+        let is_http = matches!(object.key.kind, Kind::HttpRoute | Kind::GrpcRoute);
+        Winner {
+            subject,
+            rule_name: handling.spec().and_then(|rule| rule.name.clone()),
+            r#match: is_http.then(|| words::of_match(&candidate.spec)),
+        }
+    });
+    (winner, rivals)
+}
+
+fn other_host(object: &Object, route: &Route, host: &str) -> Option<Rival> {
+    let distance = |name: &&String| {
+        if name.strip_prefix("*.") == Some(host) { 1 } else { strsim::damerau_levenshtein(name, host) }
+    };
+    let nearest = route
+        .hostnames
+        .iter()
+        .filter(|name| name.len().abs_diff(host.len()) <= TYPO + 1)
+        .min_by_key(distance)?;
+    let is_near = distance(&nearest) <= TYPO
+        || nearest.strip_prefix("www.") == Some(host)
+        || host.strip_prefix("www.") == Some(nearest);
+    is_near.then(|| Rival {
+        subject: Subject::new(&object.key, None),
+        verdict: Verdict::OtherHost,
+        why: format!("it is for {nearest}, not {host}"),
+        nearness: usize::MAX - distance(&nearest),
+    })
+}
+
+impl Contest<'_> {
+    fn candidate(&self, object: &Object, route: &Route, rule: usize, matches: &[Match]) -> Option<Candidate> {
+        let mut names = Hosts::default();
+        for (index, _) in self.request.host.match_indices('.') {
+            let wildcard = format!("*{}", self.request.host.get(index..)?);
+            names.set(Some(&wildcard.clone()), Some(wildcard));
+        }
+        names.set(Some(self.request.host), Some(self.request.host.to_owned()));
+        let own =
+            names.matching(self.request.host).enumerate().find(|(_, name)| route.hostnames.contains(name));
+        let hostname = own.map_or((usize::MAX, "any host".into()), |(rank, name)| (rank, name.clone()));
+        let origin = Origin { created: object.meta.created, route: object.key.config_name(), rule };
+        let candidates = matches.iter().filter_map(|spec| {
+            let entry = Entry::new(spec, origin.clone(), ()).ok()?;
+            Some(Candidate {
+                spec: spec.clone(),
+                misses: entry.misses(&self.request),
+                entry,
+                hostname: hostname.clone(),
+            })
+        });
+        let distance = |each: &Candidate| (each.misses.contains(&Miss::Path), each.misses.len());
+        candidates.min_by(|a, b| distance(a).cmp(&distance(b)).then_with(|| a.entry.compare(&b.entry).0))
+    }
+
+    fn judge(
+        &self,
+        object: &Object,
+        route: &Route,
+        won: Option<&(&Object, usize, Candidate)>,
+        rivals: &mut Vec<Rival>,
+    ) {
+        let sent = self.handling.config.route(&object.key.config_name());
+        let is_attached = sent
+            .zip(self.handling.listener.as_ref())
+            .is_some_and(|(sent, listener)| sent.listeners.contains(listener));
+        let rules = sent.map_or_else(
+            || self.world.translator.matches(object),
+            |sent| sent.rules.iter().map(|rule| rule.matches.clone()).collect(),
+        );
+        for (index, matches) in rules.iter().enumerate() {
+            let mut add = |verdict, nearness, why| {
+                rivals.push(Rival { subject: Subject::new(&object.key, Some(index)), verdict, why, nearness })
+            };
+            let Some(candidate) = self.candidate(object, route, index, matches) else {
+                let faults = self
+                    .faults(&object.key)
+                    .into_iter()
+                    .filter(|message| message.starts_with(&format!("rules[{index}]")));
+                faults
+                    .take(usize::from(is_attached))
+                    .for_each(|fault| add(Verdict::Invalid, 0, format!("it is dropped: {fault}")));
+                continue;
+            };
+            let (misses, nearness) = (&candidate.misses, self.nearness(&candidate.spec));
+            match won {
+                Some((winner, rule, _)) if winner.key == object.key && *rule == index => {}
+                _ if !is_attached && misses.is_empty() => {
+                    return add(Verdict::NotAttached, nearness, self.unattached(object, route, sent));
+                }
+                _ if !is_attached => {}
+                Some((.., winner)) if misses.is_empty() => {
+                    add(Verdict::Outranked, nearness, outranked(winner, &candidate))
+                }
+                None if misses.is_empty() => {}
+                _ if !misses.contains(&Miss::Path) => add(Verdict::Unmet, nearness, self.unmet(&candidate)),
+                None => add(Verdict::OtherPath, nearness, self.unmet(&candidate)),
+                Some(_) => {}
+            }
+        }
+    }
+
+    /// How much of the request's path it has in common with it, whatever the case.
+    fn nearness(&self, spec: &Match) -> usize {
+        let (Path::Exact(path) | Path::Prefix(path) | Path::Regex(path)) = &spec.path;
+        let asked: String = self.request.path.chars().take(path.len() + 1).collect();
+        (2 * asked.len()).saturating_sub(
+            strsim::damerau_levenshtein(&path.to_lowercase(), &asked.to_lowercase()) * 2
+                + path.len().abs_diff(asked.len()),
+        )
+    }
+
+    fn faults(&self, route: &Key) -> Vec<&String> {
+        let conditions = self.world.statuses.get(route).map(|status| status.conditions()).unwrap_or_default();
+        let refusals = conditions
+            .into_iter()
+            .filter(|(_, each)| each.is_fault && matches!(each.r#type, "Accepted" | "PartiallyInvalid"));
+        refusals.flat_map(|(_, each)| each.messages()).collect()
+    }
+
+    fn unattached(&self, object: &Object, route: &Route, sent: Option<&ir::Route>) -> String {
+        let refusal = self.faults(&object.key).into_iter().find(|message| !message.starts_with("rules["));
+        match (refusal, sent) {
+            (Some(refusal), _) => format!("it would match, but is not attached: {refusal}"),
+            (_, Some(sent)) => format!(
+                "it would match, but is attached only to the listener {}",
+                words::list(sent.listeners.iter().map(|name| words::listener(name)))
+            ),
+            _ if self.world.statuses.contains_key(&object.key) => {
+                format!(
+                    "it would match, but its parent is {}",
+                    words::list(route.parents.iter().filter_map(|parent| parent.key(&object.key.namespace)))
+                )
+            }
+            _ => format!(
+                "it would match, but is not attached: {}",
+                check::orphan(self.world, object).map(|(_, why)| why).unwrap_or_default()
+            ),
+        }
+    }
+
+    fn unmet(&self, Candidate { spec, misses, .. }: &Candidate) -> String {
+        let got = |value: Option<std::borrow::Cow<'_, [u8]>>| {
+            value.map_or("which is absent".into(), |value| {
+                format!("not {:?}", String::from_utf8_lossy(&value))
+            })
+        };
+        let describe = |miss: &Miss| {
+            Some(match *miss {
+                Miss::Path if matches!(&spec.path, Path::Prefix(prefix) if self.request.path.starts_with(prefix)) =>
+                {
+                    format!("{}, which matches whole segments only", words::path(spec))
+                }
+                Miss::Path => words::path(spec),
+                Miss::Method => format!("the method {}", spec.method.as_ref()?),
+                Miss::Header(index) => {
+                    let header = spec.headers.get(index)?;
+                    format!("{}, {}", words::condition("header", header), got(self.request.header(&header.0)))
+                }
+                Miss::Parameter(index) => {
+                    let parameter = spec.query.get(index)?;
+                    format!(
+                        "{}, {}",
+                        words::condition("parameter", parameter),
+                        got(self.request.parameter(&parameter.0))
+                    )
+                }
+            })
+        };
+        format!("it needs {}", misses.iter().filter_map(describe).collect::<Vec<_>>().join("; and "))
+    }
+}
+
+fn outranked(winner: &Candidate, loser: &Candidate) -> String {
+    let why = match winner.entry.compare(&loser.entry).1 {
+        _ if winner.hostname.0 != loser.hostname.0 => {
+            format!("{} comes before {}", winner.hostname.1, loser.hostname.1)
+        }
+        Edge::PathType => "an exact path comes before a regex, and that before a prefix".into(),
+        Edge::PathLength => {
+            format!("{} is longer than {}", words::path(&winner.spec), words::path(&loser.spec))
+        }
+        Edge::Method => "the winner names a method".into(),
+        Edge::Headers => "the winner matches more headers".into(),
+        Edge::Parameters => "the winner matches more parameters".into(),
+        Edge::Age => "the winner is older".into(),
+        Edge::Name => "the two are equal and of one age, so the first by name wins".into(),
+        Edge::Order => "an earlier rule of its own has an equal match".into(),
+    };
+    format!("it matches too, but {why}")
+}
+
+impl Subject {
+    fn new(key: &Key, rule: Option<usize>) -> Self {
+        Self { key: key.clone(), rule, field: String::new(), place: None }
+    }
+
+    fn locate(&mut self, world: &World) {
+        (self.key, self.field) = world.origin(&self.key, self.rule);
+        self.place = world.place(&self.key, &self.field);
+    }
+}
+
+impl fmt::Display for Subject {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let rule = self.rule.map(|_| format!(", {}", self.field)).unwrap_or_default();
+        write!(f, "{}{rule}{}", self.key, words::at(self.place.as_ref()))
+    }
+}
+
+impl fmt::Display for Winner {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}", self.subject)?;
+        self.r#match.iter().try_for_each(|each| write!(f, ", by {each}"))
+    }
+}
+
+impl fmt::Display for Rival {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}\n    {}", self.subject, self.why)
+    }
+}

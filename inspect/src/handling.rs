@@ -1,0 +1,231 @@
+//! What becomes of one request at one Gateway.
+
+mod settings;
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use anyhow::{Result, bail};
+use http::{HeaderMap, header};
+use propylon_crds::{Key, Kind};
+use propylon_dataplane::rehearsal::{Ask, End};
+use propylon_ir::{self as ir, Name};
+use serde::Serialize;
+
+pub(crate) use self::settings::Setting;
+use crate::world::Config;
+use crate::{Request, World, words};
+
+pub(crate) struct Handling<'a> {
+    pub gateway: &'a Key,
+    pub config: &'a Config,
+    pub ask: Ask,
+    pub listener: Option<Name>,
+    /// The route, and the index of its rule.
+    pub rule: Option<(Name, usize)>,
+    pub backends: Vec<Backend>,
+    pub answers: Vec<Answer>,
+}
+
+/// A port of a Service, a ServiceImport or an XBackend.
+#[derive(Clone, Serialize)]
+pub(crate) struct Port {
+    #[serde(flatten)]
+    pub key: Key,
+    #[serde(rename = "port")]
+    pub number: u16,
+}
+
+#[derive(Serialize)]
+pub(crate) struct Backend {
+    #[serde(flatten)]
+    pub port: Port,
+    #[serde(skip)]
+    pub name: Name,
+    /// From 0 to 1.
+    pub share: f64,
+    /// The ready ones. An outside host has no count.
+    pub endpoints: Option<usize>,
+    pub fallback: Vec<Port>,
+    /// As the backend gets it. A stream has none.
+    pub request: Option<Forwarded>,
+}
+
+#[derive(PartialEq, Serialize)]
+pub(crate) struct Forwarded {
+    pub method: String,
+    /// With the query.
+    pub path: String,
+    pub headers: BTreeMap<String, String>,
+}
+
+/// One of the proxy's own.
+#[derive(Serialize)]
+pub(crate) struct Answer {
+    pub share: f64,
+    /// Without one, the connection is closed.
+    pub status: Option<u16>,
+    pub reason: &'static str,
+    pub location: Option<String>,
+    pub headers: BTreeMap<String, String>,
+}
+
+impl Port {
+    /// Of a name such as `shop/cart:80` or `ServiceImport/shop/dns:53/udp`.
+    pub fn named(name: &str) -> Option<Self> {
+        let (object, port) = name.rsplit_once(':')?;
+        let key = match object.split('/').collect::<Vec<_>>()[..] {
+            [namespace, name] => Key::new(Kind::Service, namespace, name),
+            _ => Key::of_config_name(object)?,
+        };
+        Some(Self { key, number: port.trim_end_matches("/udp").parse().ok()? })
+    }
+}
+
+impl fmt::Display for Port {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}", self.key, self.number)
+    }
+}
+
+impl fmt::Display for Answer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match (self.status, &self.location) {
+            (None, _) => write!(f, "a close ({})", self.reason),
+            (Some(status), None) => write!(f, "{status} {}", self.reason),
+            (Some(status), Some(location)) => write!(f, "{status} to {location}"),
+        }
+    }
+}
+
+fn by_name(headers: &HeaderMap) -> BTreeMap<String, String> {
+    let values = |name| {
+        headers
+            .get_all(name)
+            .iter()
+            .map(|value| String::from_utf8_lossy(value.as_bytes()))
+            .collect::<Vec<_>>()
+    };
+    headers.keys().map(|name| (name.to_string(), values(name).join(", "))).collect()
+}
+
+impl<'a> Handling<'a> {
+    /// At the Gateway that is named, or else at the one that has most to do with it. With it come the
+    /// others that have as much.
+    pub fn find(world: &'a World, gateway: Option<&str>, request: &Request) -> Result<(Self, Vec<&'a Key>)> {
+        let named = gateway.map(|name| world.gateway(name)).transpose()?;
+        let candidates = world.configs.iter().filter(|(key, _)| named.is_none_or(|named| named == *key));
+        let mut all =
+            candidates.map(|(key, config)| Self::at(key, config, request)).collect::<Result<Vec<_>>>()?;
+        let rank = |each: &Self| (each.rule.is_none(), each.listener.is_none());
+        all.sort_by_key(rank);
+        let mut all = all.into_iter();
+        let Some(best) = all.next() else {
+            bail!(
+                "there is no Gateway of Propylon's here. Add its manifest with -f, or the cluster's with --kubernetes."
+            );
+        };
+        let others = all.filter(|other| other.rule.is_some()).map(|other| other.gateway).collect();
+        Ok((best, others))
+    }
+
+    pub fn at(gateway: &'a Key, config: &'a Config, request: &Request) -> Result<Self> {
+        let ask = request.to(config);
+        let outcome = config.rehearsal()?.run(&ask);
+        let mut handling = Self {
+            gateway,
+            config,
+            ask,
+            listener: outcome.listener,
+            rule: outcome.rule,
+            backends: Vec::new(),
+            answers: Vec::new(),
+        };
+        let choices = handling.spec().map_or(&[][..], |rule| &rule.backends);
+        let total: f64 = choices.iter().map(|choice| f64::from(choice.weight)).sum();
+        for (index, end) in outcome.ends.into_iter().enumerate() {
+            let choice = choices.get(index);
+            let share = choice.map_or(1.0, |choice| f64::from(choice.weight) / total);
+            match end {
+                End::Relayed => handling.forward(choice, share, None),
+                End::Forwarded { target, headers } => {
+                    let request = Forwarded {
+                        method: handling.ask.method.to_string(),
+                        path: target,
+                        headers: by_name(&headers),
+                    };
+                    handling.forward(choice, share, Some(request));
+                }
+                End::Closed(reason) => handling.answer(share, None, reason, &HeaderMap::new()),
+                End::Answered { status, reason, headers } => {
+                    handling.answer(share, Some(status), reason, &headers)
+                }
+            }
+        }
+        Ok(handling)
+    }
+
+    fn forward(&mut self, choice: Option<&ir::WeightedBackend>, share: f64, request: Option<Forwarded>) {
+        let Some((choice, name)) = choice.and_then(|choice| Some((choice, choice.backend.clone()?))) else {
+            return;
+        };
+        if let Some(same) = self.backends.iter_mut().find(|each| each.name == name && each.request == request)
+        {
+            same.share += share;
+            return;
+        }
+        let endpoints = self
+            .config
+            .endpoints(&name)
+            .filter(|each| each.external.is_none())
+            .map(|each| each.addresses.len());
+        let fallback = choice.fallback.iter().filter_map(|name| Port::named(name)).collect();
+        self.backends.extend(Port::named(&name).map(|port| Backend {
+            port,
+            name,
+            share,
+            endpoints,
+            fallback,
+            request,
+        }));
+    }
+
+    fn answer(&mut self, share: f64, status: Option<u16>, reason: &'static str, headers: &HeaderMap) {
+        let headers = by_name(headers);
+        match self
+            .answers
+            .iter_mut()
+            .find(|each| (each.status, each.reason, &each.headers) == (status, reason, &headers))
+        {
+            Some(same) => same.share += share,
+            None => self.answers.push(Answer {
+                share,
+                status,
+                reason,
+                location: headers.get(header::LOCATION.as_str()).cloned(),
+                headers,
+            }),
+        }
+    }
+
+    pub fn spec(&self) -> Option<&'a ir::Rule> {
+        let (route, index) = self.rule.as_ref()?;
+        self.config.route(route)?.rules.get(*index)
+    }
+
+    pub fn route(&self) -> Option<Key> {
+        Key::of_config_name(&self.rule.as_ref()?.0)
+    }
+
+    /// In one line.
+    pub fn destination(&self) -> String {
+        let backends = self.backends.iter().map(|each| (each.port.to_string(), each.share));
+        let mut all: Vec<_> =
+            backends.chain(self.answers.iter().map(|each| (each.to_string(), each.share))).collect();
+        all.sort_by(|a, b| a.0.cmp(&b.0));
+        let parts = all.iter().map(|(what, share)| {
+            if all.len() > 1 { format!("{what} ({})", words::percent(*share)) } else { what.clone() }
+        });
+        parts.collect::<Vec<_>>().join(", ")
+    }
+}

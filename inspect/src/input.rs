@@ -1,0 +1,155 @@
+//! The objects to look at: those of files, of a cluster, or of files laid over a cluster.
+
+use std::collections::{BTreeSet, HashMap};
+use std::net::Ipv6Addr;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::Result;
+use jiff::Timestamp;
+use propylon_controller::cluster::Survey;
+use propylon_controller::files::{self, Shelf};
+use propylon_crds::{Body, Key, Meta, Object};
+use propylon_translate::{Environment, Installed, Proxies};
+use tokio::runtime::{Builder, Runtime};
+
+use crate::stand_in;
+
+const ADMIN_PORT: Option<u16> = Some(9901);
+
+#[derive(Clone, Default)]
+pub struct Sources {
+    pub files: Vec<PathBuf>,
+    pub kubernetes: bool,
+    /// For the objects of files that name none.
+    pub namespace: Option<String>,
+    /// A file that is no manifest, though it may be among them.
+    pub apart: Option<PathBuf>,
+    /// Whether the Services, Secrets and ConfigMaps that are missing are taken to exist.
+    pub assume_present: bool,
+    /// As the cluster's controller has them.
+    pub external_hosts: Vec<String>,
+    pub cluster_name: Option<String>,
+}
+
+pub struct Input {
+    pub(crate) shelf: Shelf,
+    pub(crate) cluster: Option<Cluster>,
+    /// What is there before the files: a cluster's objects, or those that files imply.
+    pub(crate) base: Vec<Arc<Object>>,
+    /// The files', as they would be once applied.
+    pub(crate) own: Vec<Arc<Object>>,
+    pub(crate) environment: Environment,
+    pub(crate) assumes_secrets: bool,
+    pub(crate) notes: Vec<String>,
+}
+
+pub(crate) struct Cluster {
+    pub survey: Survey,
+    pub installed: Installed,
+    pub runtime: Runtime,
+}
+
+impl Input {
+    pub fn read(sources: &Sources) -> Result<Self> {
+        let cluster = sources.kubernetes.then(Cluster::connect).transpose()?;
+        let usual = cluster.as_ref().map_or("default", |cluster| cluster.survey.namespace());
+        let shelf = Shelf::read(
+            sources.files.clone(),
+            sources.namespace.as_deref().unwrap_or(usual),
+            sources.apart.as_deref(),
+        )?;
+        let mut input = Self::of(shelf);
+        input.environment.cluster_name.clone_from(&sources.cluster_name);
+        if let Some(cluster) = cluster {
+            input.lay_over(cluster, sources)?;
+        }
+        if sources.assume_present {
+            input.assume_present(&BTreeSet::new());
+        }
+        Ok(input)
+    }
+
+    pub(crate) fn of(shelf: Shelf) -> Self {
+        Self {
+            own: shelf.objects.clone(),
+            shelf,
+            cluster: None,
+            base: files::implied(),
+            environment: Environment::for_files(Ipv6Addr::UNSPECIFIED.into(), ADMIN_PORT),
+            assumes_secrets: false,
+            notes: Vec::new(),
+        }
+    }
+
+    /// Of two with one key, the later holds.
+    pub(crate) fn objects(&self) -> impl Iterator<Item = &Arc<Object>> {
+        self.base.iter().chain(&self.own)
+    }
+
+    /// Takes what is missing to exist, but for the Services that are `known` to.
+    pub(crate) fn assume_present(&mut self, known: &BTreeSet<Key>) {
+        let services = stand_in::services(self.objects(), known);
+        if !services.is_empty() {
+            self.notes.push(format!(
+                "{} not found, and taken to exist.",
+                crate::words::list(services.iter().map(|each| &each.key))
+            ));
+        }
+        self.own.extend(services);
+        self.assumes_secrets = true;
+    }
+
+    fn lay_over(&mut self, mut cluster: Cluster, sources: &Sources) -> Result<()> {
+        let mut namespaces: BTreeSet<_> =
+            self.own.iter().flat_map(|object| namespaces_named(object)).collect();
+        namespaces.insert(sources.namespace.as_deref().unwrap_or(cluster.survey.namespace()).into());
+        namespaces.remove("");
+        self.base = cluster.runtime.block_on(cluster.survey.list(&namespaces))?;
+        if !cluster.survey.partial.is_empty() {
+            let kinds: Vec<_> = cluster.survey.partial.iter().map(|kind| kind.name()).collect();
+            self.notes.push(format!(
+                "You may not list these in every namespace, so some may wrongly seem to be missing: {}.",
+                kinds.join(", ")
+            ));
+        }
+        // Few app teams may, and the chart's classes have these names.
+        let unseen =
+            files::implied().into_iter().filter(|class| cluster.survey.partial.contains(&class.key.kind));
+        self.base.extend(unseen);
+        // An object keeps its age when it is applied again, and a new one is the youngest.
+        let live: HashMap<_, _> = self.base.iter().map(|object| (&object.key, &object.meta)).collect();
+        let new = Meta { created: Timestamp::now().as_second(), ..Meta::default() };
+        for object in &mut self.own {
+            Arc::make_mut(object).meta = live.get(&object.key).copied().unwrap_or(&new).clone();
+        }
+        self.environment.proxies = Proxies::Provisioned;
+        self.environment.external_hosts.clone_from(&sources.external_hosts);
+        self.environment.local_backends = false;
+        self.cluster = Some(cluster);
+        Ok(())
+    }
+}
+
+impl Cluster {
+    fn connect() -> Result<Self> {
+        let runtime = Builder::new_current_thread().enable_all().build()?;
+        let survey = runtime.block_on(Survey::connect())?;
+        Ok(Self { installed: runtime.block_on(survey.installed())?, survey, runtime })
+    }
+}
+
+/// Its own, and those of its parents and backends.
+fn namespaces_named(object: &Object) -> Vec<Arc<str>> {
+    let own = &object.key.namespace;
+    let others: Vec<_> = match &object.body {
+        Body::Route(route) => {
+            let backends =
+                route.rules.backends().into_iter().filter_map(|(_, backend)| backend.namespace.as_deref());
+            route.parents.iter().filter_map(|parent| parent.namespace.as_deref()).chain(backends).collect()
+        }
+        Body::ListenerSet(set) => set.parent_ref.namespace.as_deref().into_iter().collect(),
+        _ => Vec::new(),
+    };
+    others.into_iter().map(Arc::from).chain([own.clone()]).collect()
+}

@@ -1,0 +1,136 @@
+//! A request, as a user writes one.
+
+use std::collections::BTreeSet;
+use std::fmt;
+use std::net::IpAddr;
+
+use anyhow::{Context, Result, bail};
+use http::uri::Authority;
+use http::{HeaderMap, HeaderName, HeaderValue, Method};
+use propylon_dataplane::rehearsal::{Ask, Scheme};
+use propylon_dataplane::router;
+use propylon_ir::Protocol;
+
+use crate::world::Config;
+
+const SCHEMES: [(Scheme, &str, Option<u16>); 5] = [
+    (Scheme::Http, "http", Some(80)),
+    (Scheme::Https, "https", Some(443)),
+    (Scheme::Tls, "tls", Some(443)),
+    (Scheme::Tcp, "tcp", None),
+    (Scheme::Udp, "udp", None),
+];
+
+#[derive(Clone, Debug)]
+pub struct Request {
+    pub(crate) ask: Ask,
+    /// Its URL has no port, so that of the Gateway's only listeners for its scheme will do.
+    is_port_open: bool,
+}
+
+pub(crate) fn scheme_of(protocol: Protocol) -> Scheme {
+    match protocol {
+        Protocol::Http => Scheme::Http,
+        Protocol::Https => Scheme::Https,
+        Protocol::TlsPassthrough | Protocol::TlsTerminate => Scheme::Tls,
+        Protocol::Tcp => Scheme::Tcp,
+        Protocol::Udp => Scheme::Udp,
+    }
+}
+
+impl Request {
+    /// The path stays as it is written, since a proxy would get it so.
+    pub fn new(method: &str, url: &str) -> Result<Self> {
+        let (name, rest) =
+            url.split_once("://").filter(|(name, _)| !name.contains('/')).unwrap_or(("http", url));
+        let Some((scheme, _, usual)) =
+            SCHEMES.into_iter().find(|(_, known, _)| name.eq_ignore_ascii_case(known))
+        else {
+            bail!("{url:?} has the scheme {name:?}. Use http, https, tls, tcp or udp.");
+        };
+        let rest = rest.split('#').next().unwrap_or_default();
+        let (authority, target) = rest.split_at(rest.find(['/', '?']).unwrap_or(rest.len()));
+        let parsed = authority.parse::<Authority>().ok().filter(|each| {
+            !authority.contains('@') && (each.port_u16().is_some() || each.host() == authority)
+        });
+        let parsed = parsed.context(
+            "a URL needs a host, perhaps a port, and no user, as in https://shop.example.com/cart",
+        )?;
+        let port = parsed.port_u16().or(usual).with_context(|| format!("{url:?} needs a port."))?;
+        let method = method.parse().ok().with_context(|| format!("{method:?} is not an HTTP method."))?;
+        let target = if target.starts_with('/') { target.into() } else { format!("/{target}") };
+        let ask = Ask {
+            scheme,
+            port,
+            authority: authority.into(),
+            method,
+            target,
+            headers: HeaderMap::new(),
+            client: None,
+        };
+        Ok(Self { ask, is_port_open: parsed.port().is_none() })
+    }
+
+    pub(crate) fn at(scheme: Scheme, port: u16, host: &str, method: Method, target: String) -> Self {
+        let is_usual = SCHEMES.iter().any(|(its, _, usual)| (*its, *usual) == (scheme, Some(port)));
+        let authority = if is_usual { host.into() } else { format!("{host}:{port}") };
+        Self {
+            ask: Ask { scheme, port, authority, method, target, headers: HeaderMap::new(), client: None },
+            is_port_open: false,
+        }
+    }
+
+    pub fn add_header(&mut self, name: &str, value: &str) -> Result<()> {
+        let name: HeaderName =
+            name.trim().parse().ok().with_context(|| format!("{name:?} is not a header's name."))?;
+        let value = HeaderValue::from_str(value.trim())
+            .ok()
+            .with_context(|| format!("the header {name} has characters that it cannot carry."))?;
+        self.ask.headers.try_append(name, value)?;
+        Ok(())
+    }
+
+    pub fn from(mut self, client: Option<IpAddr>) -> Self {
+        self.ask.client = client;
+        self
+    }
+
+    pub(crate) fn is_http(&self) -> bool {
+        matches!(self.ask.scheme, Scheme::Http | Scheme::Https)
+    }
+
+    /// The one that routes are matched against.
+    pub(crate) fn host(&self) -> String {
+        let header = self.ask.headers.get(http::header::HOST).and_then(|host| host.to_str().ok());
+        router::host(header.unwrap_or(&self.ask.authority)).into()
+    }
+
+    /// As it would come to a Gateway.
+    pub(crate) fn to(&self, config: &Config) -> Ask {
+        let mut ask = self.ask.clone();
+        if self.is_port_open {
+            let fits = |protocol: Protocol| {
+                scheme_of(protocol) == ask.scheme || protocol.is_tls() && ask.port == 443
+            };
+            let ports: BTreeSet<_> = config
+                .listeners()
+                .filter(|(_, each)| fits(each.protocol))
+                .map(|(_, each)| each.port)
+                .collect();
+            ask.port = ports.first().copied().filter(|_| ports.len() == 1).unwrap_or(ask.port);
+        }
+        ask
+    }
+}
+
+impl fmt::Display for Request {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Ask { scheme, authority, method, target, .. } = &self.ask;
+        let name = SCHEMES.iter().find(|(its, ..)| its == scheme).map_or("", |(_, name, _)| name);
+        if self.is_http() {
+            write!(f, "{method} {name}://{authority}{target}")
+        } else {
+            write!(f, "{name}://{authority}")
+        }
+    }
+}

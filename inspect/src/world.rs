@@ -1,0 +1,181 @@
+//! Objects, with the statuses and the configs that the translator gives them.
+
+use std::cell::OnceCell;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use anyhow::{Result, anyhow};
+use propylon_controller::files::{Place, Shelf};
+use propylon_crds::schema::Step;
+use propylon_crds::{Key, Kind, Object};
+use propylon_dataplane::rehearsal::Rehearsal;
+use propylon_ir::{self as ir, Id, Name, Resource, Update};
+use propylon_translate::Translator;
+use propylon_translate::status::Status;
+
+use crate::input::Cluster;
+use crate::{Input, stand_in, words};
+
+pub struct World {
+    pub(crate) shelf: Shelf,
+    pub(crate) translator: Translator,
+    pub(crate) statuses: BTreeMap<Key, Arc<Status>>,
+    /// Those of the cluster without the files. `None` if there is no cluster.
+    pub(crate) live: Option<BTreeMap<Key, Arc<Status>>>,
+    pub(crate) configs: BTreeMap<Key, Config>,
+    /// The objects that could not be seen, and have stand-ins.
+    pub(crate) assumed: BTreeSet<Key>,
+    /// Whether the files have any EndpointSlice.
+    pub(crate) has_slices: bool,
+    pub(crate) notes: Vec<String>,
+}
+
+/// One Gateway's.
+#[derive(Default)]
+pub(crate) struct Config {
+    pub resources: BTreeMap<Id, Resource>,
+    rehearsal: OnceCell<std::io::Result<Rehearsal>>,
+}
+
+impl World {
+    pub fn new(
+        Input { shelf, cluster, base, own, environment, assumes_secrets, notes }: Input,
+    ) -> Result<Self> {
+        let mut world = Self {
+            has_slices: own.iter().any(|object| object.key.kind == Kind::EndpointSlice),
+            shelf,
+            translator: Translator::new(environment),
+            statuses: BTreeMap::new(),
+            live: None,
+            configs: BTreeMap::new(),
+            assumed: BTreeSet::new(),
+            notes,
+        };
+        base.into_iter().for_each(|object| world.translator.put(object));
+        if let Some(cluster) = &cluster {
+            world.translator.set_installed(cluster.installed.clone());
+            world.settle(Some(cluster), assumes_secrets)?;
+            world.live = Some(world.statuses.clone());
+        }
+        for object in own {
+            world.assumed.remove(&object.key);
+            world.translator.put(object);
+        }
+        world.settle(cluster.as_ref(), assumes_secrets)?;
+        if !world.assumed.is_empty() {
+            world.notes.push(format!("{} not seen, and taken to be in order.", words::list(&world.assumed)));
+        }
+        Ok(world)
+    }
+
+    /// Brings in the Secrets and ConfigMaps that are referred to.
+    fn settle(&mut self, cluster: Option<&Cluster>, assumes: bool) -> Result<()> {
+        loop {
+            self.translator.settle();
+            let mut wanted = self.translator.take_wanted();
+            wanted.retain(|key, is_wanted| *is_wanted && self.translator.object(key).is_none());
+            let fetch = |cluster: &Cluster| {
+                cluster.runtime.block_on(cluster.survey.fetch(wanted.keys().cloned().collect()))
+            };
+            let mut found = cluster.map(fetch).transpose()?.unwrap_or_default();
+            wanted.into_keys().filter(|_| assumes).for_each(|key| _ = found.entry(key).or_default());
+            if found.is_empty() {
+                break;
+            }
+            for (key, object) in found {
+                self.assumed.extend(object.is_none().then(|| key.clone()));
+                self.translator.put(object.map_or_else(|| stand_in::data(key), Ok)?);
+            }
+        }
+        let changes = self.translator.take_changes();
+        apply(&mut self.statuses, changes.statuses);
+        for (gateway, changes) in changes.config {
+            apply(&mut self.configs.entry(gateway).or_default().resources, changes);
+        }
+        self.configs.retain(|_, config| !config.resources.is_empty());
+        Ok(())
+    }
+
+    /// In the order of their keys.
+    pub(crate) fn objects(&self) -> Vec<&Arc<Object>> {
+        let mut all: Vec<_> = self.translator.objects().collect();
+        all.sort_by_key(|object| &object.key);
+        all
+    }
+
+    /// Of a field of the spec, such as `rules[0].filters`. Without one, of the object.
+    pub(crate) fn place(&self, key: &Key, field: &str) -> Option<Place> {
+        self.shelf.place(
+            key,
+            &Step::path(&if field.is_empty() { "metadata.name".into() } else { format!("spec.{field}") }),
+        )
+    }
+
+    /// The route that has this name in a config.
+    pub(crate) fn route(&self, name: Option<&Name>) -> Option<Key> {
+        Key::of_config_name(name?).filter(|key| self.translator.object(key).is_some())
+    }
+
+    /// The object and the field in which its author wrote a route's rule, or without one its hostnames.
+    pub(crate) fn origin(&self, route: &Key, rule: Option<usize>) -> (Key, String) {
+        (route.clone(), rule.map_or("hostnames".into(), |rule| format!("rules[{rule}]")))
+    }
+
+    /// By `name` or `namespace/name`.
+    pub(crate) fn gateway(&self, name: &str) -> Result<&Key> {
+        let named: Vec<_> =
+            self.configs.keys().filter(|key| *key.name == *name || key.path() == name).collect();
+        let all = || self.configs.keys().map(Key::path).collect::<Vec<_>>().join(", ");
+        if let [only] = named[..] {
+            Ok(only)
+        } else {
+            Err(anyhow!("{name:?} does not name one Gateway of Propylon's. They are [{}].", all()))
+        }
+    }
+}
+
+fn apply<K: Ord, V>(all: &mut BTreeMap<K, V>, changes: BTreeMap<K, Option<V>>) {
+    for (key, value) in changes {
+        match value {
+            Some(value) => all.insert(key, value),
+            None => all.remove(&key),
+        };
+    }
+}
+
+macro_rules! getters {
+    ($($name:ident: $kind:ident),*) => {$(
+        pub fn $name(&self, name: &Name) -> Option<&ir::$kind> {
+            match self.resources.get(&Id { kind: ir::Kind::$kind, name: name.clone() })? {
+                Resource::$kind(resource) => Some(resource),
+                _ => None,
+            }
+        }
+    )*};
+}
+
+impl Config {
+    getters!(listener: Listener, route: Route, endpoints: Endpoints, policy: Policy);
+
+    pub fn listeners(&self) -> impl Iterator<Item = (&Name, &ir::Listener)> {
+        let before_routes = self.resources.iter().take_while(|(id, _)| id.kind <= ir::Kind::Listener);
+        before_routes.filter_map(|(id, resource)| {
+            if let Resource::Listener(each) = resource { Some((&id.name, &**each)) } else { None }
+        })
+    }
+
+    pub fn routes(&self) -> impl Iterator<Item = &ir::Route> {
+        self.resources
+            .values()
+            .filter_map(|resource| if let Resource::Route(each) = resource { Some(&**each) } else { None })
+    }
+
+    pub fn rehearsal(&self) -> Result<&Rehearsal> {
+        let changes =
+            || self.resources.iter().map(|(id, resource)| (id.clone(), Some(resource.clone()))).collect();
+        let made = self.rehearsal.get_or_init(|| {
+            Rehearsal::new(Update { snapshot: true, changes: changes(), ..Update::default() })
+        });
+        made.as_ref().map_err(|error| anyhow!("cannot set up the proxy's code: {error}"))
+    }
+}

@@ -1,0 +1,68 @@
+//! What a listener tells of its requests.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Name, Secret, is_default};
+
+/// Shares are in millionths, and one that is absent is all.
+pub const ALL: u32 = 1_000_000;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct AccessLog {
+    #[serde(skip_serializing_if = "is_default")]
+    pub text: Option<bool>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub share: Option<u32>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct Tracing {
+    /// It takes OTLP over gRPC.
+    pub collector: Name,
+    #[serde(skip_serializing_if = "is_default")]
+    pub headers: Vec<(String, Secret)>,
+    /// Of the requests that bring no decision of their own.
+    #[serde(skip_serializing_if = "is_default")]
+    pub share: Option<u32>,
+    /// Of those that their sender has sampled.
+    #[serde(skip_serializing_if = "is_default")]
+    pub parent_share: Option<u32>,
+    /// A sender's decision does not count.
+    #[serde(skip_serializing_if = "is_default")]
+    pub ignores_parent: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    pub service_name: Option<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub span_name: Option<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub attributes: Vec<(String, Attribute)>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Attribute {
+    Header(String),
+    Literal(String),
+    /// One of [`SPAN_ATTRIBUTES`].
+    Own(String),
+}
+
+/// Those that every span has, where they apply.
+pub const SPAN_ATTRIBUTES: [&str; 14] = [
+    "http.request.method",
+    "http.response.status_code",
+    "http.response.body.size",
+    "url.scheme",
+    "url.path",
+    "server.address",
+    "server.port",
+    "client.address",
+    "user_agent.original",
+    "propylon.route",
+    "propylon.backend",
+    "propylon.endpoint",
+    "propylon.reason",
+    "propylon.request_id",
+];

@@ -1,0 +1,220 @@
+//! The commands that tell what manifests would do: `check`, `explain`, `test`, `diff` and `graph`.
+
+use std::io::{self, Write};
+use std::net::IpAddr;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, ensure};
+use clap::{ArgGroup, Args, Subcommand, ValueEnum};
+use propylon_inspect::{Input, Report, Request, Sources, World, check, diff, expect, explain, graph};
+
+use crate::options::Tenancy;
+
+#[derive(Subcommand)]
+pub enum Inspect {
+    /// Show the status that each object would get, and each fault at its file and line.
+    ///
+    /// It exits with 1 if Accepted or ResolvedRefs is False anywhere, and with 2 if the input cannot be read.
+    #[command(group(source()), mut_arg("files", |files| files.num_args(1..)), after_help = "Examples:
+  propylon check -f gateway.yaml -f routes/
+  propylon check -f routes/ --kubernetes      # your files, over the cluster's Gateways and Secrets
+  helm template shop | propylon check -f - --assume-present")]
+    Check {
+        #[command(flatten)]
+        common: Common,
+        /// Exit with 1 for a warning too.
+        #[arg(long)]
+        strict: bool,
+    },
+    /// Show where one request goes, as what, and why no other rule gets it.
+    #[command(
+        group(source()),
+        after_help = "Examples:
+  propylon explain -f routes/ https://shop.example.com/cart -X POST -H 'x-canary: yes'
+  propylon explain --kubernetes tcp://db.example.com:5432"
+    )]
+    Explain {
+        #[command(flatten)]
+        common: Common,
+        /// Its scheme is http, https, tls, tcp or udp.
+        url: String,
+        #[arg(short = 'X', long, default_value = "GET")]
+        method: String,
+        #[arg(short = 'H', long = "header", value_name = "NAME: VALUE")]
+        headers: Vec<String>,
+        /// The client's address. Without it, address lists are taken to admit the request.
+        #[arg(long, value_name = "IP")]
+        client_ip: Option<IpAddr>,
+        /// The default is the Gateway that has a route for it.
+        #[arg(long, value_name = "NAMESPACE/NAME")]
+        gateway: Option<String>,
+    },
+    /// Check that requests go where a file says they must. It exits with 1 if one does not.
+    #[command(
+        group(source()),
+        after_help = "Example:
+  propylon test -f routes/ expectations.yaml
+
+The file is a list such as:
+  - request: {url: 'https://shop.example.com/v1/cart', method: POST, headers: {x-canary: 'yes'}}
+    expect: {backend: cart-v2, path: /cart}
+  - request: {url: 'http://shop.example.com/'}
+    expect: {status: 301, redirect: 'https://shop.example.com/'}"
+    )]
+    Test {
+        #[command(flatten)]
+        common: Common,
+        expectations: PathBuf,
+    },
+    /// Show the requests that two sets of manifests handle differently. It exits with 1 if there is one.
+    ///
+    /// What -f and --kubernetes give is part of both sets.
+    #[command(after_help = "Examples:
+  propylon diff --old main/ --new branch/
+  propylon diff --kubernetes --new routes/      # what applying them would change
+  propylon diff --old main/ --new branch/ --requests access.log")]
+    Diff {
+        #[command(flatten)]
+        common: Common,
+        #[arg(long, value_name = "PATH", num_args = 1.., required_unless_present = "kubernetes")]
+        old: Vec<PathBuf>,
+        #[arg(long, value_name = "PATH", num_args = 1.., required = true)]
+        new: Vec<PathBuf>,
+        /// An access log to replay: Propylon's, nginx's combined format, or ingress-nginx's default. Without
+        /// it, requests are derived from both sets' matches.
+        #[arg(long, value_name = "LOG")]
+        requests: Option<PathBuf>,
+        /// A host that the log is of, if its lines name none. Repeat it for several.
+        #[arg(long = "host", value_name = "HOST", requires = "requests")]
+        hosts: Vec<String>,
+        /// The default is every Gateway.
+        #[arg(long, value_name = "NAMESPACE/NAME")]
+        gateway: Option<String>,
+    },
+    /// Draw Gateways, listeners, routes, backends and policies, with broken links marked.
+    #[command(group(source()), mut_arg("files", |files| files.num_args(1..)), after_help = "Examples:
+  propylon graph -f routes/ | dot -Tsvg > routes.svg
+  propylon graph --kubernetes --format mermaid")]
+    Graph {
+        #[command(flatten)]
+        common: Common,
+        #[arg(long, default_value = "dot")]
+        format: Drawing,
+    },
+}
+
+fn source() -> ArgGroup {
+    ArgGroup::new("source").args(["files", "kubernetes"]).required(true).multiple(true)
+}
+
+#[derive(Args)]
+pub struct Common {
+    /// A manifest, a folder of them, or - for standard input. Repeat it for several.
+    #[arg(short, long = "file", value_name = "PATH")]
+    files: Vec<PathBuf>,
+    /// Read the current kubeconfig's cluster, and lay any files over it. Nothing is written.
+    #[arg(long)]
+    kubernetes: bool,
+    /// For the objects that name none. The default is the kubeconfig's with --kubernetes, and otherwise default.
+    #[arg(short, long)]
+    namespace: Option<String>,
+    /// Take the Services, Secrets and ConfigMaps that are missing to exist.
+    #[arg(long)]
+    assume_present: bool,
+    #[arg(short, long, default_value = "text")]
+    output: Output,
+    #[command(flatten)]
+    tenancy: Tenancy,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Output {
+    Text,
+    Json,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Drawing {
+    Dot,
+    Mermaid,
+}
+
+impl Common {
+    fn sources(&self) -> Sources {
+        Sources {
+            files: self.files.clone(),
+            kubernetes: self.kubernetes,
+            namespace: self.namespace.clone(),
+            apart: None,
+            assume_present: self.assume_present,
+            external_hosts: self.tenancy.external_hosts.clone(),
+            cluster_name: self.tenancy.cluster_name.clone(),
+        }
+    }
+
+    fn input(&self) -> Result<Input> {
+        Input::read(&self.sources())
+    }
+
+    /// Returns whether the report is of a failure.
+    fn print(&self, report: &impl Report) -> Result<bool> {
+        let text = match self.output {
+            Output::Json => serde_json::to_string_pretty(report)? + "\n",
+            // A manifest's text must not drive the terminal.
+            Output::Text => {
+                report.to_string().replace(|each: char| each.is_control() && each != '\n', "\u{fffd}")
+            }
+        };
+        match io::stdout().write_all(text.as_bytes()) {
+            Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
+            _ => Ok(report.fails()),
+        }
+    }
+}
+
+impl Inspect {
+    /// Returns whether it found what it should exit with 1 for.
+    pub fn run(self) -> Result<bool> {
+        match self {
+            Self::Check { common, strict } => {
+                common.print(&check::check(&World::new(common.input()?)?, strict))
+            }
+            Self::Explain { common, url, method, headers, client_ip, gateway } => {
+                let mut request = Request::new(&method, &url)?.from(client_ip);
+                for header in headers {
+                    let (name, value) = header.split_once(':').context("write a header as 'name: value'.")?;
+                    request.add_header(name, value)?;
+                }
+                common.print(&explain::explain(common.input()?, gateway.as_deref(), &request)?)
+            }
+            Self::Test { common, expectations } => {
+                let input = Input::read(&Sources { apart: Some(expectations.clone()), ..common.sources() })?;
+                common.print(&expect::test(&World::new(input)?, &expectations)?)
+            }
+            Self::Diff { common, old, new, requests, hosts, gateway } => {
+                ensure!(
+                    common.files.iter().all(|path| path.as_os_str() != "-"),
+                    "both sets read -f, so it cannot be standard input. Give it a file."
+                );
+                let side = |own| {
+                    Input::read(&Sources {
+                        files: [common.files.clone(), own].concat(),
+                        assume_present: false,
+                        ..common.sources()
+                    })
+                };
+                let options = diff::Options {
+                    requests: requests.as_deref(),
+                    hosts: &hosts,
+                    gateway: gateway.as_deref(),
+                };
+                common.print(&diff::diff(side(old)?, side(new)?, &options)?)
+            }
+            Self::Graph { common, format } => {
+                let format =
+                    if matches!(format, Drawing::Dot) { graph::Format::Dot } else { graph::Format::Mermaid };
+                common.print(&graph::graph(&World::new(common.input()?)?, format))
+            }
+        }
+    }
+}
