@@ -1,4 +1,4 @@
-//! The commands that tell what manifests would do: `check`, `explain`, `test`, `diff` and `graph`.
+//! The commands that tell what manifests would do: `check`, `explain`, `test`, `diff`, `graph` and `convert`.
 
 use std::io::{self, Write};
 use std::net::IpAddr;
@@ -6,7 +6,9 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use clap::{ArgGroup, Args, Subcommand, ValueEnum};
-use propylon_inspect::{Input, Report, Request, Sources, World, check, diff, expect, explain, graph};
+use propylon_inspect::{
+    Input, Report, Request, Sources, World, check, convert, diff, expect, explain, graph,
+};
 
 use crate::options::Tenancy;
 
@@ -72,7 +74,7 @@ The file is a list such as:
     #[command(after_help = "Examples:
   propylon diff --old main/ --new branch/
   propylon diff --kubernetes --new routes/      # what applying them would change
-  propylon diff --old main/ --new branch/ --requests access.log")]
+  propylon diff --old ingress/ --new routes/ --requests access.log")]
     Diff {
         #[command(flatten)]
         common: Common,
@@ -90,6 +92,23 @@ The file is a list such as:
         /// The default is every Gateway.
         #[arg(long, value_name = "NAMESPACE/NAME")]
         gateway: Option<String>,
+        #[command(flatten)]
+        habits: Habits,
+    },
+    /// Print the Gateway API manifests and policies that equal Ingresses, or Contour's HTTPProxies.
+    ///
+    /// What cannot be carried over is listed, as comments and on standard error.
+    #[command(group(source()), mut_arg("files", |files| files.num_args(1..)), after_help = "Examples:
+  propylon convert -f ingress/ > routes/converted.yaml
+  propylon convert --kubernetes -n shop --gateway infra/shared")]
+    Convert {
+        #[command(flatten)]
+        common: Common,
+        /// The routes' parent. The default is the only Gateway, or else a new one that is printed too.
+        #[arg(long, value_name = "NAMESPACE/NAME")]
+        gateway: Option<String>,
+        #[command(flatten)]
+        habits: Habits,
     },
     /// Draw Gateways, listeners, routes, backends and policies, with broken links marked.
     #[command(group(source()), mut_arg("files", |files| files.num_args(1..)), after_help = "Examples:
@@ -125,6 +144,25 @@ pub struct Common {
     output: Output,
     #[command(flatten)]
     tenancy: Tenancy,
+}
+
+#[derive(Args)]
+pub struct Habits {
+    /// Whose unasked behaviours the Ingresses rely on. The default is ingress-nginx if their class is that controller's.
+    #[arg(long)]
+    compatibility: Option<Compatibility>,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Compatibility {
+    IngressNginx,
+    None,
+}
+
+impl Habits {
+    fn like_nginx(&self) -> Option<bool> {
+        self.compatibility.map(|each| each == Compatibility::IngressNginx)
+    }
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -165,6 +203,7 @@ impl Common {
                 report.to_string().replace(|each: char| each.is_control() && each != '\n', "\u{fffd}")
             }
         };
+        report.remarks().iter().try_for_each(|remark| writeln!(io::stderr(), "note: {remark}"))?;
         match io::stdout().write_all(text.as_bytes()) {
             Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
             _ => Ok(report.fails()),
@@ -191,7 +230,7 @@ impl Inspect {
                 let input = Input::read(&Sources { apart: Some(expectations.clone()), ..common.sources() })?;
                 common.print(&expect::test(&World::new(input)?, &expectations)?)
             }
-            Self::Diff { common, old, new, requests, hosts, gateway } => {
+            Self::Diff { common, old, new, requests, hosts, gateway, habits } => {
                 ensure!(
                     common.files.iter().all(|path| path.as_os_str() != "-"),
                     "both sets read -f, so it cannot be standard input. Give it a file."
@@ -207,8 +246,14 @@ impl Inspect {
                     requests: requests.as_deref(),
                     hosts: &hosts,
                     gateway: gateway.as_deref(),
+                    like_nginx: habits.like_nginx(),
                 };
                 common.print(&diff::diff(side(old)?, side(new)?, &options)?)
+            }
+            Self::Convert { common, gateway, habits } => {
+                let adoption =
+                    convert::Adoption { gateway: gateway.as_deref(), like_nginx: habits.like_nginx() };
+                common.print(&convert::convert(common.input()?, adoption)?)
             }
             Self::Graph { common, format } => {
                 let format =

@@ -21,6 +21,15 @@ gatewayClass:
   create: true
   name: propylon
 
+# An IngressClass, and a Gateway of the same name in this namespace that serves its Ingresses and any routes.
+ingress:
+  enabled: false
+  className: propylon
+  # Whether it takes the Ingresses that name no class.
+  default: false
+  # With ingress-nginx, it adds what that controller does unasked.
+  compatibility: ""
+
 # The spec of the default class's GatewayParameters.
 defaultParameters: {}
 

@@ -65,8 +65,8 @@ func TestCheckRaisesNoFalseAlarmOnUpstreamsExamples(t *testing.T) {
 			}
 		}
 	}
-	// A cluster would give these the same.
-	real := []string{}
+	// The controller gives these too: one names a vendor's own kind of backend, and one an address by hostname.
+	real := []string{"standard/default-match-http.yaml InvalidKind", "standard/gateway-addresses.yaml UnsupportedAddress"}
 	if alarms = slices.Compact(alarms); !slices.Equal(alarms, real) {
 		t.Errorf("the errors are\n%s", strings.Join(alarms, "\n"))
 	}

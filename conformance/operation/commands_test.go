@@ -73,11 +73,15 @@ func (s site) developer(t *testing.T) string {
 	s.Apply(t, "Role", "developer", `rules: [{apiGroups: [gateway.networking.k8s.io, discovery.k8s.io, propylon.dev], resources: ["*"], verbs: [list]},
 		{apiGroups: [""], resources: [services], verbs: [list]}]`)
 	s.Apply(t, "RoleBinding", "developer", `{roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: developer}, subjects: [{kind: ServiceAccount, name: developer}]}`)
+	return s.kubeconfigOf(t, "developer")
+}
+
+func (s site) kubeconfigOf(t *testing.T, account string) string {
 	config, err := clientcmd.LoadFromFile(os.Getenv("KUBECONFIG"))
 	kube.Must(t, err)
 	context := config.Contexts[config.CurrentContext]
 	context.Namespace = s.Name
-	config.AuthInfos[context.AuthInfo].Impersonate = "system:serviceaccount:" + s.Name + ":developer"
+	config.AuthInfos[context.AuthInfo].Impersonate = "system:serviceaccount:" + s.Name + ":" + account
 	path := filepath.Join(t.TempDir(), "kubeconfig")
 	kube.Must(t, clientcmd.WriteToFile(*config, path))
 	return path

@@ -131,7 +131,7 @@ fn run(
                     let is_its_own =
                         feeds.has(&gateway, &Id { kind: ir::Kind::Route, name: trouble.route.clone() });
                     if let Some(route) = Key::of_config_name(&trouble.route).filter(|_| is_its_own) {
-                        observer.traffic(&gateway, &route, trouble);
+                        observer.traffic(&gateway, &route.author(), trouble);
                     }
                 }
                 Event::Listed => listed = true,

@@ -11,6 +11,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 pub use manifest::{Error, documents_of, parse};
+use propylon_crds::ingress::IS_DEFAULT;
 use propylon_crds::{CONTROLLER_NAME, Key, Kind, Object};
 use propylon_ir::Trouble;
 use propylon_translate::Environment;
@@ -43,12 +44,12 @@ pub fn start(paths: Vec<PathBuf>, environment: Environment) -> Result<Engine, Er
 
 /// What files need not declare.
 pub fn implied() -> Vec<Arc<Object>> {
+    let class = |kind, fields| Arc::new(Object::made(Key::new(kind, "", "propylon"), &fields));
+    // It is older than any class in a file, so that one which is the default stays so.
+    let metadata = json!({"annotations": {IS_DEFAULT: "true"}, "creationTimestamp": "1969-01-01T00:00:00Z"});
     vec![
-        Object::made(
-            Key::new(Kind::GatewayClass, "", "propylon"),
-            &json!({"spec": {"controllerName": CONTROLLER_NAME}}),
-        )
-        .into(),
+        class(Kind::GatewayClass, json!({"spec": {"controllerName": CONTROLLER_NAME}})),
+        class(Kind::IngressClass, json!({"metadata": metadata, "spec": {"controller": CONTROLLER_NAME}})),
     ]
 }
 
@@ -69,7 +70,7 @@ impl Observer for Log {
         mut seen: BTreeMap<Key, Option<Live>>,
         desired: BTreeMap<Key, Option<Arc<Status>>>,
     ) {
-        for (key, status) in desired {
+        for (key, status) in desired.into_iter().filter(|(key, _)| !key.is_derived()) {
             let old = self.faults.remove(&key).unwrap_or_default();
             let Some(status) = status else {
                 seen.entry(key).or_insert_with(|| Some(Live::default()));
@@ -94,6 +95,9 @@ impl Observer for Log {
             match key.kind {
                 Kind::Gateway => {
                     tracing::warn!(object = %key, "it is not served: its gatewayClassName names no class of Propylon's")
+                }
+                Kind::Ingress => {
+                    tracing::info!(object = %key, "it is left alone: its class is not Propylon's")
                 }
                 Kind::GatewayClass | Kind::XBackend => {}
                 kind if kind.is_policy() => {

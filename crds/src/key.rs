@@ -16,6 +16,8 @@ pub enum Kind {
     TlsRoute,
     TcpRoute,
     UdpRoute,
+    IngressClass,
+    Ingress,
     ReferenceGrant,
     BackendTlsPolicy,
     HealthCheckPolicy,
@@ -38,7 +40,7 @@ pub enum Kind {
 }
 
 impl Kind {
-    pub const ALL: [Self; 27] = [
+    pub const ALL: [Self; 29] = [
         Self::GatewayClass,
         Self::Gateway,
         Self::ListenerSet,
@@ -47,6 +49,8 @@ impl Kind {
         Self::TlsRoute,
         Self::TcpRoute,
         Self::UdpRoute,
+        Self::IngressClass,
+        Self::Ingress,
         Self::ReferenceGrant,
         Self::BackendTlsPolicy,
         Self::HealthCheckPolicy,
@@ -79,6 +83,8 @@ impl Kind {
             Self::TlsRoute => (GATEWAY_GROUP, "TLSRoute", "tlsroutes"),
             Self::TcpRoute => (GATEWAY_GROUP, "TCPRoute", "tcproutes"),
             Self::UdpRoute => (GATEWAY_GROUP, "UDPRoute", "udproutes"),
+            Self::IngressClass => ("networking.k8s.io", "IngressClass", "ingressclasses"),
+            Self::Ingress => ("networking.k8s.io", "Ingress", "ingresses"),
             Self::ReferenceGrant => (GATEWAY_GROUP, "ReferenceGrant", "referencegrants"),
             Self::BackendTlsPolicy => (GATEWAY_GROUP, "BackendTLSPolicy", "backendtlspolicies"),
             Self::HealthCheckPolicy => (GROUP, "HealthCheckPolicy", "healthcheckpolicies"),
@@ -120,7 +126,7 @@ impl Kind {
     }
 
     pub fn is_namespaced(self) -> bool {
-        !matches!(self, Self::GatewayClass | Self::Namespace | Self::ClusterTrustBundle)
+        !matches!(self, Self::GatewayClass | Self::IngressClass | Self::Namespace | Self::ClusterTrustBundle)
     }
 
     pub fn is_route(self) -> bool {
@@ -168,8 +174,10 @@ impl Kind {
 
     /// Whether we write to its status.
     pub fn has_status(self) -> bool {
-        matches!(self, Self::GatewayClass | Self::Gateway | Self::ListenerSet | Self::XBackend)
-            || self.is_route()
+        matches!(
+            self,
+            Self::GatewayClass | Self::Gateway | Self::ListenerSet | Self::XBackend | Self::Ingress
+        ) || self.is_route()
             || self.is_policy()
     }
 
@@ -200,7 +208,24 @@ impl Key {
 
     /// What a proxy's config calls it, such as `HTTPRoute/shop/cart`.
     pub fn config_name(&self) -> Arc<str> {
-        format!("{}/{}", self.kind, self.path()).into()
+        let kind = if self.is_derived() && self.kind.is_route() { Kind::Ingress } else { self.kind };
+        format!("{kind}/{}", self.path()).into()
+    }
+
+    /// One of the objects that this Ingress is lowered to. No real object can have its name.
+    pub fn derive(&self, kind: Kind, part: &str) -> Self {
+        Self::new(kind, &self.namespace, &format!("{}@{part}", self.name))
+    }
+
+    pub fn is_derived(&self) -> bool {
+        self.name.contains('@')
+    }
+
+    /// The object that somebody wrote: itself, or the Ingress that it is derived from. It is shown as that.
+    pub fn author(&self) -> Self {
+        self.name
+            .split_once('@')
+            .map_or_else(|| self.clone(), |(name, _)| Self::new(Kind::Ingress, &self.namespace, name))
     }
 
     /// The object that has this name in a config, or of which it names a part, as a listener's name does.
@@ -222,13 +247,15 @@ impl Key {
 
 impl fmt::Display for Key {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {}", self.kind, self.path())
+        let author = self.author();
+        write!(f, "{} {}", author.kind, author.path())
     }
 }
 
 impl serde::Serialize for Key {
     fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let fields = [("kind", self.kind.name()), ("namespace", &self.namespace), ("name", &self.name)];
+        let Self { kind, namespace, name } = self.author();
+        let fields = [("kind", kind.name()), ("namespace", &namespace), ("name", &name)];
         serializer.collect_map(fields.into_iter().filter(|(_, value)| !value.is_empty()))
     }
 }

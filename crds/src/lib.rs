@@ -8,6 +8,7 @@
 //! are equal.
 
 pub mod core;
+pub mod ingress;
 mod key;
 mod object;
 pub mod policy;

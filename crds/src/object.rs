@@ -7,6 +7,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use crate::core::{Data, EndpointSlice, Labels, Service};
+use crate::ingress::{Ingress, IngressClass};
 use crate::policy::{
     AccessPolicySpec, BackendPolicySpec, ExtensionPolicySpec, GatewayParametersSpec, GatewayPolicySpec,
     HealthCheckPolicySpec, RoutePolicySpec,
@@ -43,6 +44,8 @@ pub enum Body {
     Gateway(Box<GatewaySpec>),
     ListenerSet(Box<ListenerSetSpec>),
     Route(Box<Route>),
+    IngressClass(Box<IngressClass>),
+    Ingress(Box<Ingress>),
     ReferenceGrant(Box<ReferenceGrantSpec>),
     BackendTlsPolicy(Box<BackendTlsPolicySpec>),
     HealthCheckPolicy(Box<HealthCheckPolicySpec>),
@@ -127,6 +130,10 @@ impl Decoder<'_> {
             Kind::HttpRoute => self.route(Rules::Http)?,
             Kind::GrpcRoute => self.route(Rules::Grpc)?,
             Kind::TlsRoute | Kind::TcpRoute | Kind::UdpRoute => self.route(Rules::Stream)?,
+            Kind::IngressClass => {
+                Body::IngressClass(IngressClass::new(metadata, self.spec(&["controller"])?).into())
+            }
+            Kind::Ingress => Body::Ingress(Ingress::new(metadata, self.spec(&["ingressClassName"])?).into()),
             Kind::ReferenceGrant => Body::ReferenceGrant(self.spec(&[])?),
             Kind::BackendTlsPolicy => Body::BackendTlsPolicy(self.spec(&["targetRefs"])?),
             Kind::HealthCheckPolicy => Body::HealthCheckPolicy(self.spec(&["targetRefs"])?),

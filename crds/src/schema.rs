@@ -11,6 +11,7 @@ use std::sync::LazyLock;
 pub use check::{Step, Violation};
 use k8s_openapi::api::core::v1::{ConfigMap, Namespace, Secret, Service};
 use k8s_openapi::api::discovery::v1::EndpointSlice;
+use k8s_openapi::api::networking::v1::{Ingress, IngressClass};
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use schemars::JsonSchema;
@@ -149,6 +150,8 @@ fn table() -> serde_json::Result<Vec<Versions>> {
                 "type": "object", "required": ["trustBundle"],
                 "properties": {"signerName": {"type": "string"}, "trustBundle": {"type": "string"}}}}}}),
         )?,
+        Versions::of_type::<Ingress>()?,
+        Versions::of_type::<IngressClass>()?,
         Versions::of_type::<Service>()?,
         Versions::of_type::<EndpointSlice>()?,
     ]);
@@ -169,7 +172,11 @@ fn table() -> serde_json::Result<Vec<Versions>> {
     let names = json!({"type": "array", "items": {"type": "object", "required": ["name"], "properties": {"name": {"type": "string"}}}});
     let hints =
         Schema::deserialize(json!({"type": "object", "properties": {"forZones": names, "forNodes": names}}))?;
-    let stricter: [(Kind, &[&str], &Schema); 5] = [
+    let path_type = Schema::deserialize(
+        json!({"type": "string", "enum": ["Exact", "Prefix", "ImplementationSpecific"]}),
+    )?;
+    let stricter: [(Kind, &[&str], &Schema); 6] = [
+        (Kind::Ingress, &["spec", "rules", "[]", "http", "paths", "[]", "pathType"], &path_type),
         (Kind::ServiceImport, &["spec", "ports", "[]", "port"], &port),
         (Kind::EndpointSlice, &["endpoints", "[]", "hints"], &hints),
         (Kind::Service, &["spec", "ports", "[]", "port"], &port),

@@ -17,6 +17,7 @@ use crate::gateway::Gateway;
 use crate::http::policy::{Policy, Store};
 use crate::listen::Address;
 use crate::router::{Edits, Router};
+use crate::tls::Lent;
 use crate::upstream::{Backend, Inputs, Registry};
 
 /// One Gateway's config, as it was told and as it is served.
@@ -28,7 +29,7 @@ pub(crate) struct Builder {
     changed: Instant,
     /// What it has refused of the resources that it still has.
     refused: Vec<String>,
-    /// Of each listener's certificates, the first to come.
+    /// Of the certificates of each listener and each Ingress's host, the first to come.
     expiries: BTreeMap<Name, i64>,
     settings: Option<Arc<ir::Gateway>>,
     location: Arc<ir::Location>,
@@ -38,6 +39,7 @@ pub(crate) struct Builder {
     guarded: usize,
     /// By the name of their listener, which may not have arrived.
     routers: HashMap<Name, Router<Arc<Rule>>>,
+    lent: Lent,
     next: Snapshot,
 }
 
@@ -64,6 +66,7 @@ impl Builder {
             routes: HashMap::new(),
             guarded: 0,
             routers: HashMap::new(),
+            lent: Lent::default(),
             next: Snapshot::default(),
         }
     }
@@ -133,6 +136,7 @@ impl Builder {
         let mut refused = Vec::new();
         self.apply_backends(&changes, moved);
         self.apply_policies(&changes, &mut refused);
+        self.apply_certificates(&changes, &mut refused);
         let rerouted = self.apply_routes(&changes, &mut refused);
         self.apply_listeners(&changes, &rerouted, &mut refused);
         for Change { id, new, .. } in changes.iter().filter(|change| change.id.kind == Kind::Grants) {
@@ -230,6 +234,21 @@ impl Builder {
         }
     }
 
+    fn apply_certificates(&mut self, changes: &[Change], refused: &mut Vec<String>) {
+        let mut lent = imbl::HashMap::clone(&self.lent.load());
+        for Change { id, new, .. } in changes.iter().filter(|change| change.id.kind == Kind::Certificate) {
+            lent.remove(&id.name);
+            self.expiries.remove(&id.name);
+            let Some(Resource::Certificate(spec)) = new else { continue };
+            self.expiries.extend(spec.leaf().map(|leaf| (id.name.clone(), leaf.expiry)));
+            match spec.load() {
+                Ok(key) => drop(lent.insert(id.name.clone(), Arc::new(key))),
+                Err(cause) => refused.push(format!("{id}: {cause}")),
+            }
+        }
+        self.lent.store(Arc::new(lent));
+    }
+
     /// Returns the names of the listeners whose routers changed.
     fn apply_routes(&mut self, changes: &[Change], refused: &mut Vec<String>) -> Vec<Name> {
         let mut edits: HashMap<Name, Edits<Arc<Rule>>> = HashMap::new();
@@ -280,9 +299,10 @@ impl Builder {
             let Some(Resource::Listener(spec)) = new else { continue };
             let expiry = spec.certificates.iter().filter_map(|each| Some(each.leaf()?.expiry)).min();
             self.expiries.extend(expiry.map(|expiry| (id.name.clone(), expiry)));
-            let listener = Listener::new(&id.name, spec, router(&id.name), &self.backends, |cause| {
-                refused.push(format!("{id}: {cause}"))
-            });
+            let listener =
+                Listener::new(&id.name, spec, router(&id.name), &self.backends, &self.lent, |cause| {
+                    refused.push(format!("{id}: {cause}"))
+                });
             self.next.set_listener(spec, Some(listener));
         }
         for name in rerouted {

@@ -56,6 +56,9 @@ pub(crate) fn greeter(snapshot: &Snapshot, port: u16, name: &str) -> Result<Arc<
         listener if listener.protocol == Protocol::TlsTerminate && !stream::is_served(listener, name) => {
             Err(Failure::NoRoute)
         }
+        listener if listener.tls.as_ref().is_some_and(|tls| !tls.has_certificate_for(name)) => {
+            Err(Failure::NoCertificate)
+        }
         listener => Ok(listener.clone()),
     }
 }

@@ -1,11 +1,13 @@
 //! TLS toward clients and toward backends.
 
+mod certificates;
 mod originate;
 mod read_ahead;
 mod terminate;
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
+pub(crate) use certificates::Lent;
 pub(crate) use originate::Originator;
 pub(crate) use read_ahead::ReadAhead;
 pub(crate) use terminate::{Peer, Terminator, read_hello};

@@ -58,6 +58,7 @@ fn a_match() -> impl Strategy<Value = Match> {
             method: method.map(Into::into),
             headers: exact(headers),
             query: exact(query),
+            labels: None,
             grpc_method: None,
         },
     )

@@ -64,6 +64,20 @@ pub fn check(world: &World, is_strict: bool) -> Check {
     let is_asked = |key: &Key| world.shelf.has(key) || world.shelf.objects.is_empty() && world.live.is_some();
     let (mut objects, mut findings) = (Vec::new(), Vec::new());
     for object in world.objects() {
+        // Its faults are in the status of its Ingress.
+        if object.key.is_derived() {
+            let own = if is_asked(&object.key.author()) { warnings::of(world, object) } else { Vec::new() };
+            let is_new = |new: &Finding| {
+                !findings
+                    .iter()
+                    .rev()
+                    .take_while(|known: &&Finding| known.object == new.object)
+                    .any(|known| known.message == new.message)
+            };
+            let own: Vec<_> = own.into_iter().filter(is_new).collect();
+            findings.extend(own);
+            continue;
+        }
         let (key, status) = (&object.key, world.statuses.get(&object.key));
         let mut own = status.map(|status| faults(world, object, status)).unwrap_or_default();
         if is_asked(key) {
@@ -128,7 +142,9 @@ fn faults(world: &World, object: &Object, status: &Status) -> Vec<Finding> {
 /// Its conditions, with the field that is at fault if their messages name none.
 fn parts<'a>(object: &Object, status: &'a Status) -> Vec<(String, &'a [status::Condition])> {
     match &status.detail {
-        Detail::Class { conditions, .. } => vec![(String::new(), conditions)],
+        Detail::Class { conditions, .. } | Detail::Ingress { conditions, .. } => {
+            vec![(String::new(), conditions)]
+        }
         Detail::Gateway { conditions, listeners, .. } | Detail::ListenerSet { conditions, listeners } => {
             let listeners = listeners
                 .iter()

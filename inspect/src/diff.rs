@@ -7,14 +7,16 @@ mod sample;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::path::Path;
+use std::sync::Arc;
 
 use anyhow::{Result, ensure};
-use propylon_crds::{Key, Kind};
+use propylon_crds::{Key, Kind, Object};
 use serde::Serialize;
 
+use crate::adopt::Adoption;
 use crate::handling::Handling;
 use crate::world::Config;
-use crate::{Input, Report, Request, World, words};
+use crate::{Input, Report, Request, World, stand_in, words};
 
 const EXAMPLES: usize = 3;
 const DESTINATION: &str = "goes to";
@@ -27,6 +29,8 @@ pub struct Options<'a> {
     /// The hosts of its lines that name none.
     pub hosts: &'a [String],
     pub gateway: Option<&'a str>,
+    /// For Ingresses, as in [`Adoption`].
+    pub like_nginx: Option<bool>,
 }
 
 #[derive(Default, Serialize)]
@@ -66,12 +70,34 @@ struct Pair<'a> {
 }
 
 pub fn diff(mut old: Input, mut new: Input, options: &Options<'_>) -> Result<Diff> {
+    if old.shelf.objects.iter().any(|object| object.key.kind == Kind::Ingress) {
+        migrate(&mut old, &mut new, options)?;
+    }
     // Were a Service missing from both, every request would get the same 500, and no change would show.
     let services = old.objects().chain(new.objects()).filter(|object| object.key.kind == Kind::Service);
     let known = services.map(|object| object.key.clone()).collect();
     old.assume_present(&known);
     new.assume_present(&known);
     compare(&World::new(old)?, &World::new(new)?, options)
+}
+
+/// The old files may be for another controller. They then have no Gateway, and the Services stay when they go.
+fn migrate(old: &mut Input, new: &mut Input, options: &Options<'_>) -> Result<()> {
+    if old.gateways().is_empty() {
+        old.base.extend(new.gateways().into_iter().cloned());
+    }
+    let used: BTreeSet<_> =
+        old.own.iter().flat_map(|object| stand_in::of_ingress(object)).map(|(key, _)| key).collect();
+    let stays = |object: &&Arc<Object>| used.contains(&object.key) || object.key.kind == Kind::Secret;
+    new.base.extend(old.own.iter().filter(stays).cloned());
+    for side in [old, new] {
+        let own: BTreeSet<_> = side.own.iter().map(|object| object.key.clone()).collect();
+        side.adopt(
+            |key| own.contains(key),
+            Adoption { gateway: options.gateway, like_nginx: options.like_nginx },
+        )?;
+    }
+    Ok(())
 }
 
 pub(crate) fn compare(old: &World, new: &World, options: &Options<'_>) -> Result<Diff> {
@@ -194,9 +220,9 @@ impl<'a> Pair<'a> {
 fn aspects(world: &World, handling: Option<&Handling<'_>>) -> BTreeMap<String, String> {
     let Some(handling) = handling.filter(|handling| handling.rule.is_some()) else {
         let refusal = handling.and_then(|each| {
-            each.answers
-                .iter()
-                .find(|answer| !["no_route", "no_listener", "wrong_protocol"].contains(&answer.reason))
+            each.answers.iter().find(|answer| {
+                !["no_route", "no_listener", "wrong_protocol", "no_certificate"].contains(&answer.reason)
+            })
         });
         return [(DESTINATION.into(), refusal.map_or(NOWHERE.into(), ToString::to_string))].into();
     };

@@ -130,7 +130,12 @@ fn faults(
         let is_about_it = |message: &str| {
             message.starts_with(&format!("rules[{index}]")) || is_refused && !message.starts_with("rules[")
         };
-        add(&route, &|_, message| is_about_it(message));
+        if route.is_derived() {
+            let (ingress, field) = world.origin(&route, Some(*index));
+            add(&ingress, &|_, message| message.starts_with(&field) || !message.starts_with("rules["));
+        } else {
+            add(&route, &|_, message| is_about_it(message));
+        }
     }
     settings
         .iter()
@@ -192,7 +197,8 @@ impl fmt::Display for Explanation {
             writeln!(f, "\nIn effect")?;
         }
         for Policy { setting, place } in &self.policies {
-            let backend = setting.backend.iter().map(|backend| format!(" for {backend}")).collect::<String>();
+            let backend =
+                setting.backend.as_ref().map(|backend| format!(" for {backend}")).unwrap_or_default();
             let overrides = if setting.overrides.is_empty() {
                 String::new()
             } else {

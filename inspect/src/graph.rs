@@ -65,6 +65,8 @@ pub fn graph(world: &World, format: Format) -> Graph {
         match &object.body {
             Body::Gateway(_) | Body::ListenerSet(_) => graph.add_parent(world, object),
             Body::Route(route) => graph.add_route(world, &object.key, route),
+            Body::Ingress(_) => graph.add_ingress(world, &object.key),
+            _ if object.key.is_derived() => {}
             _ => graph.add_policy(world, object),
         }
     }
@@ -73,6 +75,7 @@ pub fn graph(world: &World, format: Format) -> Graph {
 
 impl Graph {
     fn node(&mut self, world: &World, key: &Key) -> String {
+        let key = &key.author();
         let (id, broken) =
             (key.config_name().to_string(), world.translator.object(key).is_none().then_some("NotFound"));
         self.nodes.entry(id.clone()).or_insert_with(|| Node {
@@ -104,7 +107,7 @@ impl Graph {
             self.link(&gateway, &id, String::new(), refused);
         }
         for listener in listeners {
-            let own = format!("{id}/{}", listener.name);
+            let own = format!("{}/{}", object.key.config_name(), listener.name);
             let spec = world.configs.values().find_map(|config| config.listener(&own.as_str().into()));
             let detail = spec
                 .map(|spec| format!(" {}:{}", spec.hostname.as_deref().unwrap_or("*"), spec.port))
@@ -120,8 +123,18 @@ impl Graph {
         }
     }
 
+    /// Its links are those of the routes that it is lowered to.
+    fn add_ingress(&mut self, world: &World, key: &Key) {
+        let broken = match world.statuses.get(key).map(|status| &status.detail) {
+            Some(Detail::Ingress { conditions, .. }) => refusal(conditions),
+            _ => Some("NotServed"),
+        };
+        let id = self.node(world, key);
+        self.nodes.entry(id).and_modify(|node| node.broken = broken);
+    }
+
     fn add_route(&mut self, world: &World, key: &Key, route: &Route) {
-        let id = self.node(world, &world.origin(key, None).0);
+        let id = self.node(world, key);
         let entries = match world.statuses.get(key).map(|status| &status.detail) {
             Some(Detail::Entries(entries)) => &entries[..],
             _ => &[],

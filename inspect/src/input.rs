@@ -39,6 +39,8 @@ pub struct Input {
     pub(crate) base: Vec<Arc<Object>>,
     /// The files', as they would be once applied.
     pub(crate) own: Vec<Arc<Object>>,
+    /// The one that is meant where none is named.
+    pub(crate) namespace: String,
     pub(crate) environment: Environment,
     pub(crate) assumes_secrets: bool,
     pub(crate) notes: Vec<String>,
@@ -54,12 +56,9 @@ impl Input {
     pub fn read(sources: &Sources) -> Result<Self> {
         let cluster = sources.kubernetes.then(Cluster::connect).transpose()?;
         let usual = cluster.as_ref().map_or("default", |cluster| cluster.survey.namespace());
-        let shelf = Shelf::read(
-            sources.files.clone(),
-            sources.namespace.as_deref().unwrap_or(usual),
-            sources.apart.as_deref(),
-        )?;
-        let mut input = Self::of(shelf);
+        let namespace = sources.namespace.as_deref().unwrap_or(usual).to_owned();
+        let shelf = Shelf::read(sources.files.clone(), &namespace, sources.apart.as_deref())?;
+        let mut input = Self { namespace, ..Self::of(shelf) };
         input.environment.cluster_name.clone_from(&sources.cluster_name);
         if let Some(cluster) = cluster {
             input.lay_over(cluster, sources)?;
@@ -75,6 +74,7 @@ impl Input {
             own: shelf.objects.clone(),
             shelf,
             cluster: None,
+            namespace: String::new(),
             base: files::implied(),
             environment: Environment::for_files(Ipv6Addr::UNSPECIFIED.into(), ADMIN_PORT),
             assumes_secrets: false,
@@ -96,6 +96,12 @@ impl Input {
                 crate::words::list(services.iter().map(|each| &each.key))
             ));
         }
+        let named = stand_in::with_named_ports(self.objects());
+        if services.iter().any(|each| named.contains(&each.key)) {
+            self.notes.push(
+                "Their named ports have made-up numbers. Add the Services with -f for the real ones.".into(),
+            );
+        }
         self.own.extend(services);
         self.assumes_secrets = true;
     }
@@ -103,7 +109,7 @@ impl Input {
     fn lay_over(&mut self, mut cluster: Cluster, sources: &Sources) -> Result<()> {
         let mut namespaces: BTreeSet<_> =
             self.own.iter().flat_map(|object| namespaces_named(object)).collect();
-        namespaces.insert(sources.namespace.as_deref().unwrap_or(cluster.survey.namespace()).into());
+        namespaces.insert(self.namespace.as_str().into());
         namespaces.remove("");
         self.base = cluster.runtime.block_on(cluster.survey.list(&namespaces))?;
         if !cluster.survey.partial.is_empty() {

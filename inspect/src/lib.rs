@@ -2,6 +2,7 @@
 //!
 //! ```text
 //! files, a cluster ─▶ Input ─▶ World ─┬▶ statuses ─────────────────▶ check, graph
+//!                                      ├▶ lowered Ingresses ────────▶ convert
 //!                         (translator) └▶ configs ─▶ Handling ─────▶ explain, test, diff
 //!                                             (the proxy's rehearsal)
 //! ```
@@ -12,7 +13,9 @@
 // The compiler proves a rehearsal `Send` through its tables, rules, backends and pools.
 #![recursion_limit = "256"]
 
+mod adopt;
 pub mod check;
+pub mod convert;
 pub mod diff;
 pub mod expect;
 pub mod explain;
@@ -33,5 +36,10 @@ pub trait Report: std::fmt::Display + serde::Serialize {
     /// Whether the command should exit with 1.
     fn fails(&self) -> bool {
         false
+    }
+
+    /// What must be seen even if the output goes to a file.
+    fn remarks(&self) -> Vec<String> {
+        Vec::new()
     }
 }

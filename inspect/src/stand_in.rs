@@ -4,9 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use anyhow::Result;
+use k8s_openapi::api::networking::v1::ServiceBackendPort;
 use propylon_crds::spec::BackendRef;
 use propylon_crds::{Body, Key, Kind, Object};
 use serde_json::json;
+
+/// Its number or its name, and its protocol.
+type Port = (Option<i32>, Option<String>, &'static str);
 
 /// A Service for each that is named, and is neither there nor `known` elsewhere.
 pub(crate) fn services<'a>(
@@ -21,17 +25,45 @@ pub(crate) fn services<'a>(
             if let (Ok(key @ Key { kind: Kind::Service, .. }), Some(port)) =
                 (backend.key(&object.key.namespace), backend.port)
             {
-                wanted.entry(key).or_default().insert((port, protocol));
+                wanted.entry(key).or_default().insert((Some(port.into()), None, protocol));
             }
+        }
+        for (key, port) in of_ingress(object) {
+            wanted.entry(key).or_default().insert((port.number, port.name.clone(), protocol));
         }
     }
     wanted.retain(|key, _| !present.contains(key) && !known.contains(key));
-    let service = |(key, ports): (Key, BTreeSet<(u16, &str)>)| {
-        let ports: Vec<_> =
-            ports.iter().map(|(port, protocol)| json!({"port": port, "protocol": protocol})).collect();
-        Arc::new(Object::made(key, &json!({"spec": {"ports": ports, "selector": {"app": "any"}}})))
+    let service = |(key, ports): (Key, BTreeSet<Port>)| {
+        let ports = ports.iter().zip(1..).map(|((number, name, protocol), other)| json!({"port": number.unwrap_or(other), "name": name, "protocol": protocol}));
+        Arc::new(Object::made(
+            key,
+            &json!({"spec": {"ports": ports.collect::<Vec<_>>(), "selector": {"app": "any"}}}),
+        ))
     };
     wanted.into_iter().map(service).collect()
+}
+
+/// The Services of which an Ingress gives a port by its name.
+pub(crate) fn with_named_ports<'a>(objects: impl Iterator<Item = &'a Arc<Object>>) -> BTreeSet<Key> {
+    objects
+        .flat_map(|object| of_ingress(object))
+        .filter(|(_, port)| port.number.is_none())
+        .map(|(key, _)| key)
+        .collect()
+}
+
+pub(crate) fn of_ingress(object: &Object) -> Vec<(Key, &ServiceBackendPort)> {
+    let Body::Ingress(ingress) = &object.body else { return Vec::new() };
+    let paths = ingress.spec.rules.iter().flatten().flat_map(|rule| &rule.http).flat_map(|http| &http.paths);
+    let services = paths
+        .map(|path| &path.backend)
+        .chain(&ingress.spec.default_backend)
+        .flat_map(|backend| &backend.service);
+    services
+        .filter_map(|service| {
+            Some((Key::new(Kind::Service, &object.key.namespace, &service.name), service.port.as_ref()?))
+        })
+        .collect()
 }
 
 fn backends(object: &Object) -> Vec<BackendRef> {
@@ -48,11 +80,39 @@ fn backends(object: &Object) -> Vec<BackendRef> {
     }
 }
 
-/// A Secret or a ConfigMap that will do as a certificate, a CA, a file of passwords or a key.
-pub(crate) fn data(key: Key) -> Result<Arc<Object>> {
+/// A Secret or a ConfigMap that will do for whatever refers to it.
+pub(crate) fn data<'a>(key: Key, objects: impl Iterator<Item = &'a Arc<Object>>) -> Result<Arc<Object>> {
+    let key_set = json!({"keys": [{"kty": "OKP", "crv": "Ed25519", "x": "A".repeat(43)}]}).to_string();
+    let mut entries = BTreeMap::<&str, &str>::new();
+    for object in objects.filter(|object| object.key.namespace == key.namespace) {
+        let Body::AccessPolicy(policy) = &object.body else { continue };
+        let keys = policy.jwt.as_ref().and_then(|each| each.jwks.config_map_ref.as_ref());
+        let uses = [
+            (
+                Kind::Secret,
+                policy.basic_auth.as_ref().map(|each| &each.secret_ref),
+                "auth",
+                "nobody:.............",
+            ),
+            (Kind::Secret, policy.api_key.as_ref().map(|each| &each.secret_ref), "only", "none"),
+            (Kind::Secret, policy.oidc.as_ref().map(|each| &each.client_secret_ref), "only", "none"),
+            (Kind::ConfigMap, keys, "only", &key_set),
+        ];
+        for (kind, reference, usual, text) in uses {
+            let reference = reference.filter(|each| kind == key.kind && *each.name == *key.name);
+            entries.extend(reference.map(|each| (each.key.as_deref().unwrap_or(usual), text)));
+        }
+    }
     let made = rcgen::generate_simple_self_signed(["stand-in.invalid".into()])?;
     let (certificate, private) = (made.cert.pem(), made.signing_key.serialize_pem());
-    let entries = json!({"tls.crt": certificate, "tls.key": private, "ca.crt": certificate, "auth": "nobody:.............", "password": "none"});
+    if !entries.contains_key("only") {
+        entries.extend([
+            ("tls.crt", &*certificate),
+            ("tls.key", &private),
+            ("ca.crt", &certificate),
+            ("password", "none"),
+        ]);
+    }
     let field = if key.kind == Kind::Secret { "stringData" } else { "data" };
     Ok(Arc::new(Object::made(key, &json!({field: entries}))))
 }

@@ -39,7 +39,7 @@ pub(crate) struct Config {
 
 impl World {
     pub fn new(
-        Input { shelf, cluster, base, own, environment, assumes_secrets, notes }: Input,
+        Input { shelf, cluster, base, own, environment, assumes_secrets, notes, .. }: Input,
     ) -> Result<Self> {
         let mut world = Self {
             has_slices: own.iter().any(|object| object.key.kind == Kind::EndpointSlice),
@@ -84,7 +84,8 @@ impl World {
             }
             for (key, object) in found {
                 self.assumed.extend(object.is_none().then(|| key.clone()));
-                self.translator.put(object.map_or_else(|| stand_in::data(key), Ok)?);
+                let object = object.map_or_else(|| stand_in::data(key, self.translator.objects()), Ok)?;
+                self.translator.put(object);
             }
         }
         let changes = self.translator.take_changes();
@@ -105,20 +106,35 @@ impl World {
 
     /// Of a field of the spec, such as `rules[0].filters`. Without one, of the object.
     pub(crate) fn place(&self, key: &Key, field: &str) -> Option<Place> {
-        self.shelf.place(
-            key,
-            &Step::path(&if field.is_empty() { "metadata.name".into() } else { format!("spec.{field}") }),
-        )
+        let path = match field {
+            "" => Step::path("metadata.name"),
+            "annotations" => Step::path("metadata.annotations"),
+            name if name.contains('/') => {
+                [Step::path("metadata.annotations"), vec![Step::Field(name.into())]].concat()
+            }
+            _ => Step::path(&format!("spec.{field}")),
+        };
+        self.shelf.place(&key.author(), &path)
     }
 
     /// The route that has this name in a config.
     pub(crate) fn route(&self, name: Option<&Name>) -> Option<Key> {
-        Key::of_config_name(name?).filter(|key| self.translator.object(key).is_some())
+        let key = Key::of_config_name(name?)?;
+        let kinds = if key.is_derived() { &[Kind::HttpRoute, Kind::TlsRoute][..] } else { &[key.kind] };
+        kinds
+            .iter()
+            .map(|kind| Key { kind: *kind, ..key.clone() })
+            .find(|key| self.translator.object(key).is_some())
     }
 
     /// The object and the field in which its author wrote a route's rule, or without one its hostnames.
     pub(crate) fn origin(&self, route: &Key, rule: Option<usize>) -> (Key, String) {
-        (route.clone(), rule.map_or("hostnames".into(), |rule| format!("rules[{rule}]")))
+        let field = if route.is_derived() {
+            rule.and_then(|rule| self.translator.origin(route, rule)).unwrap_or("rules".into())
+        } else {
+            rule.map_or("hostnames".into(), |rule| format!("rules[{rule}]"))
+        };
+        (route.author(), field)
     }
 
     /// By `name` or `namespace/name`.
@@ -155,7 +171,7 @@ macro_rules! getters {
 }
 
 impl Config {
-    getters!(listener: Listener, route: Route, endpoints: Endpoints, policy: Policy);
+    getters!(listener: Listener, route: Route, endpoints: Endpoints, policy: Policy, certificate: Certificate);
 
     pub fn listeners(&self) -> impl Iterator<Item = (&Name, &ir::Listener)> {
         let before_routes = self.resources.iter().take_while(|(id, _)| id.kind <= ir::Kind::Listener);

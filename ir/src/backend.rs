@@ -34,7 +34,7 @@ pub enum Identity {
     Own(Certificate),
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct BackendTls {
     /// The SNI, and the name to verify unless other names are given.
@@ -46,6 +46,9 @@ pub struct BackendTls {
     pub dns_names: Vec<String>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub uris: Vec<String>,
+    /// Any certificate will do.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub unverified: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]

@@ -50,6 +50,7 @@ pub enum HashOn {
     Cookie(String),
     Query(String),
     Client,
+    Target,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! Gateway   Listener ◀── Route ──▶ Backend ─ Endpoints
-//!              └▶ Policy ◀─┴─────▶ Grants
+//! Certificate ◀┴▶ Policy ◀─┴─────▶ Grants
 //! ```
 //!
 //! A Gateway's config is a set of [`Resource`]s, each as small as the object that a user wrote. The
@@ -70,6 +70,7 @@ pub enum Kind {
     Endpoints,
     Grants,
     Policy,
+    Certificate,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -94,6 +95,8 @@ pub enum Resource {
     Endpoints(Arc<Endpoints>),
     Grants(Arc<Grants>),
     Policy(Arc<Policy>),
+    /// An Ingress's, named after its host.
+    Certificate(Arc<Certificate>),
 }
 
 impl Resource {
@@ -106,6 +109,7 @@ impl Resource {
             Self::Endpoints(_) => Kind::Endpoints,
             Self::Grants(_) => Kind::Grants,
             Self::Policy(_) => Kind::Policy,
+            Self::Certificate(_) => Kind::Certificate,
         }
     }
 
@@ -144,6 +148,11 @@ impl Resource {
                     access.redact();
                 }
                 Self::Policy(Arc::new(policy))
+            }
+            Self::Certificate(certificate) => {
+                let mut certificate = Certificate::clone(certificate);
+                certificate.redact();
+                Self::Certificate(Arc::new(certificate))
             }
             Self::Endpoints(_) | Self::Grants(_) => self.clone(),
         }

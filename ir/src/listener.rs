@@ -50,6 +50,10 @@ pub struct Listener {
     /// Its `frontend` decides what happens on its port before a listener is chosen.
     #[serde(default, skip_serializing_if = "is_default")]
     pub leads: bool,
+    /// For a name that none of its own certificates covers, it serves the resource [`Certificate`] of that
+    /// name, or of the wildcard one label above it. Failing those and one of its own, it serves that of `*`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub borrows: bool,
     /// They run in order, before the route is chosen.
     #[serde(default, skip_serializing_if = "is_default")]
     pub filters: Vec<ExternalAuth>,
@@ -69,6 +73,7 @@ impl Listener {
             closed: false,
             frontend: None,
             leads: false,
+            borrows: false,
             filters: Vec::new(),
             policies: Vec::new(),
         }

@@ -48,6 +48,9 @@ pub struct Rule {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct Match {
+    /// How many labels the host must have, for a wildcard that covers only one.
+    #[serde(skip_serializing_if = "is_default")]
+    pub labels: Option<u8>,
     #[serde(skip_serializing_if = "is_default")]
     pub path: Path,
     /// The last segment of a gRPC path, whatever the service.

@@ -108,6 +108,7 @@ fn strictly(kind: Kind, body: &str) -> serde_json::Result<Resource> {
         Kind::Endpoints => Resource::Endpoints(from_str(body)?),
         Kind::Grants => Resource::Grants(from_str(body)?),
         Kind::Policy => Resource::Policy(from_str(body)?),
+        Kind::Certificate => Resource::Certificate(from_str(body)?),
     })
 }
 
@@ -126,7 +127,7 @@ fn closed(kind: Kind, body: &str) -> Option<Resource> {
             return Some(Resource::Backend(Arc::new(Backend { closed: true, ..Backend::default() })));
         }
         // Whatever names a policy that is missing fails its requests.
-        Kind::Endpoints | Kind::Grants | Kind::Policy => return None,
+        Kind::Endpoints | Kind::Grants | Kind::Policy | Kind::Certificate => return None,
         Kind::Listener => {
             keep(&mut body, &["port", "protocol", "hostname"]);
             body.as_object_mut()?.insert("closed".into(), true.into());
@@ -136,7 +137,7 @@ fn closed(kind: Kind, body: &str) -> Option<Resource> {
             for rule in body.get_mut("rules")?.as_array_mut()? {
                 keep(rule, &["matches"]);
                 for each in rule.get_mut("matches")?.as_array_mut()? {
-                    keep(each, &["path", "grpcMethod", "method", "headers", "query"]);
+                    keep(each, &["labels", "path", "grpcMethod", "method", "headers", "query"]);
                 }
             }
         }

@@ -99,8 +99,8 @@ async fn requests_go_on_while_nobody_reads_the_log() {
     assert!(dropped > 0);
     let log = proxy.access_log();
     eventually(async || {
-        log.lock().unwrap().len() as u64 + proxy.metric("propylon_access_log_dropped_total", &[]).await
-            == 9000
+        let dropped = proxy.metric("propylon_access_log_dropped_total", &[]).await;
+        log.lock().unwrap().len() as u64 + dropped == 9000
     })
     .await;
 }

@@ -115,6 +115,19 @@ fn a_teams_own_folder_raises_no_false_alarm() {
 }
 
 #[test]
+fn what_cannot_be_seen_is_taken_to_be_what_each_policy_needs() {
+    for fields in [
+        "basicAuth: {secretRef: {name: unseen, key: users}}",
+        "apiKey: {secretRef: {name: unseen}}",
+        "oidc: {issuer: 'https://id.test', clientID: shop, clientSecretRef: {name: unseen}}",
+        "jwt: {issuer: 'https://id.test', audiences: [shop], jwks: {configMapRef: {name: unseen}}}",
+    ] {
+        let folder = Folder::of(&[&app_route(), &on_route("AccessPolicy", fields)]);
+        folder.run("check -f in --assume-present").says(0, &["default/unseen not seen", "0 errors"]);
+    }
+}
+
+#[test]
 fn manifests_as_people_save_them_give_the_same_answers() {
     let clean = [http_gateway(), app(), format!("---\n{ROUTE}")].concat();
     let documents: Vec<Value> = serde_saphyr::from_multiple(&clean).unwrap();

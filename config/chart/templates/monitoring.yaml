@@ -1,11 +1,12 @@
+{{- /* An upgrade with --reuse-values may have no monitoring, hence the parentheses. */}}
 {{- define "propylon.monitored" -}}
 {{ include "propylon.metadata" . }}
-  {{- with .Values.monitoring.labels }}
+  {{- with (.Values.monitoring).labels }}
   {{- toYaml . | nindent 2 }}
   {{- end }}
 {{- end }}
 
-{{- if .Values.monitoring.podMonitor }}
+{{- if (.Values.monitoring).podMonitor }}
 ---
 apiVersion: monitoring.coreos.com/v1
 kind: PodMonitor
@@ -20,7 +21,7 @@ spec:
   podMetricsEndpoints:
   - {port: admin, path: /metrics}
 {{- end }}
-{{- if .Values.monitoring.alerts }}
+{{- if (.Values.monitoring).alerts }}
 ---
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
@@ -30,7 +31,7 @@ metadata:
 spec:
   {{- .Files.Get "files/alerts.yaml" | nindent 2 }}
 {{- end }}
-{{- if .Values.monitoring.dashboard }}
+{{- if (.Values.monitoring).dashboard }}
 ---
 apiVersion: v1
 kind: ConfigMap

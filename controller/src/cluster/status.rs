@@ -13,6 +13,7 @@ use propylon_crds::{Key, Kind};
 use propylon_translate::status::{Detail, Status};
 use serde_json::{Value, json};
 use tokio::sync::watch;
+use tokio::time::sleep;
 
 use super::events::Events;
 use super::queue::Queue;
@@ -20,6 +21,9 @@ use super::roster::{self, Complaints};
 use super::source::{self, Catalog};
 use super::{Error, WRITES, request};
 use crate::engine::Live;
+
+/// The faults of an Ingress are Events, which the API server forgets after an hour.
+const REMINDER: std::time::Duration = std::time::Duration::from_mins(30);
 
 type Desired = Option<Arc<Status>>;
 
@@ -94,12 +98,35 @@ impl Writer {
     }
 
     pub async fn run(self: Arc<Self>) {
-        self.queue
-            .run("write a status", || self.objects.lock().keys().cloned().collect(), |key| self.write(key))
-            .await;
+        let write = self.queue.run(
+            "write a status",
+            || self.objects.lock().keys().cloned().collect(),
+            |key| self.write(key),
+        );
+        let remind = async {
+            loop {
+                sleep(REMINDER).await;
+                self.objects
+                    .lock()
+                    .keys()
+                    .filter(|key| key.kind == Kind::Ingress)
+                    .for_each(|key| self.queue.push(key.clone()));
+            }
+        };
+        tokio::select! {
+            () = write => {}
+            () = remind => {}
+        }
     }
 
     async fn write(&self, key: Key) -> Result<(), Error> {
+        let desired = self.objects.lock().get(&key).and_then(|(_, desired)| desired.clone());
+        if let Some(Detail::Ingress { conditions, .. }) = desired.as_ref().map(|status| &status.detail) {
+            conditions
+                .iter()
+                .filter(|each| each.is_fault)
+                .for_each(|fault| self.tell(&key, fault.reason, &fault.message, &fault.message));
+        }
         let Some((patch, api)) = self.patch(&key).zip(self.catalog.api(&key)) else { return Ok(()) };
         WRITES.with_label_values(&["status"]).inc();
         let params = PatchParams { field_manager: Some("propylon".into()), ..PatchParams::default() };

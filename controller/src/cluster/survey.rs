@@ -6,10 +6,11 @@ use std::sync::Arc;
 use futures::future::try_join_all;
 use futures::{StreamExt, TryStreamExt, stream};
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
-use kube::api::{ApiResource, DynamicObject, ListParams};
+use kube::api::{ApiResource, DynamicObject, GroupVersionKind, ListParams};
 use kube::{Api, Client, ResourceExt};
 use propylon_crds::{Key, Kind, Object};
 use propylon_translate::Installed;
+use serde_json::{Value, json};
 
 use super::source::discovery::{self, Resources};
 use super::{Error, connect, request};
@@ -100,6 +101,18 @@ impl Survey {
             );
         }
         Ok((some, false))
+    }
+
+    /// Contour's HTTPProxies, if it is installed.
+    pub async fn proxies(&self, namespace: &str) -> Result<Vec<Value>, Error> {
+        let resource = ApiResource::from_gvk_with_plural(
+            &GroupVersionKind::gvk("projectcontour.io", "v1", "HTTPProxy"),
+            "httpproxies",
+        );
+        match self.list_kind(&resource, true, &[namespace.into()].into()).await {
+            Err(error) if error.status().is_some_and(|status| status.code == 404) => Ok(Vec::new()),
+            listed => Ok(listed?.0.iter().map(|proxy| json!(proxy)).collect()),
+        }
     }
 
     /// Those of the objects that exist, each as `None` if the user may not read it.

@@ -99,6 +99,8 @@ pub fn parse(name: &str, bytes: &[u8]) -> Result<Option<Vec<Arc<Object>>>, Error
 #[derive(Default)]
 pub(super) struct Manifest {
     pub objects: Vec<(Arc<Object>, Position)>,
+    /// Contour's HTTPProxies, which are not served and can be converted.
+    pub proxies: Vec<Value>,
     is_blank: bool,
 }
 
@@ -129,6 +131,7 @@ impl Manifest {
         for part in parts {
             let part = part?;
             whole.is_blank &= part.is_blank;
+            whole.proxies.extend(part.proxies);
             for (object, position) in part.objects {
                 match known.insert(object.key.clone(), object.clone()) {
                     None => whole.objects.push((object, position)),
@@ -211,6 +214,13 @@ impl Manifest {
                 self.add(item, &position, namespace).map_err(|fault| within(index, fault))
             });
         }
+        if (api_version.as_str(), kind.as_str()) == ("projectcontour.io/v1", "HTTPProxy") {
+            if let Some(Value::Object(metadata)) = fields.get_mut("metadata") {
+                metadata.entry("namespace").or_insert(namespace.into());
+            }
+            self.proxies.push(fields.into());
+            return Ok(());
+        }
         let Some((kind, schema)) = identify(&api_version, &kind).map_err(|violation| (None, violation))?
         else {
             return Ok(());
@@ -229,6 +239,16 @@ impl Manifest {
 /// `None` for a kind that is somebody else's.
 fn identify(api_version: &str, name: &str) -> Result<Option<(Kind, &'static Schema)>, Violation> {
     let (group, version) = api_version.split_once('/').unwrap_or(("", api_version));
+    if matches!(api_version, "extensions/v1beta1" | "networking.k8s.io/v1beta1")
+        && name.starts_with("Ingress")
+    {
+        tracing::warn!(
+            kind = name,
+            api_version,
+            "it is passed over: no cluster serves this version. Use networking.k8s.io/v1"
+        );
+        return Ok(None);
+    }
     if let Some(kind) = Kind::find(group, name) {
         let unknown = |known: Vec<&str>| {
             Violation::new(format!("{kind} has no version {version:?}. Use {}.", known.join(" or ")))

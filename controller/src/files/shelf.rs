@@ -20,6 +20,8 @@ use super::tree::{self, Tree};
 pub struct Shelf {
     /// In the order of the files.
     pub objects: Vec<Arc<Object>>,
+    /// Contour's HTTPProxies.
+    pub proxies: Vec<serde_json::Value>,
     files: Vec<(PathBuf, Vec<u8>)>,
     /// Each with the index of its file and of its object.
     positions: HashMap<Key, (usize, usize, Position)>,
@@ -56,6 +58,7 @@ impl Shelf {
         let mut shelf = Self::default();
         for (file, ((path, _), manifest)) in files.iter().zip(manifests).enumerate() {
             let manifest = manifest?;
+            shelf.proxies.extend(manifest.proxies);
             for (object, position) in manifest.objects {
                 match shelf.positions.entry(object.key.clone()) {
                     Entry::Vacant(vacant) => {

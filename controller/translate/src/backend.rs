@@ -202,6 +202,7 @@ impl<'a> Settings<'a> {
                 }
                 Some(Ok(Setting::Balancing(balancing))) => {
                     backend.policy = Some(balancing.policy.clone().into());
+                    backend.http2 = balancing.http2.unwrap_or(backend.http2);
                     (settings.balancing, settings.session) = (Some(&**balancing), balancing.session.as_ref());
                 }
                 Some(Ok(Setting::Traffic(budget, session))) => {
@@ -211,6 +212,15 @@ impl<'a> Settings<'a> {
                 Some(Err(_)) if kind == Kind::BackendTlsPolicy => backend.closed = true,
                 _ => {}
             }
+        }
+        let section = declared.port().map(|port| port.name.as_str());
+        if backend.tls.is_none() && !port.udp && policy::asks_for_tls(reader, &port.service, section) {
+            let hostname = match declared {
+                Declared::External(host, _) => host.into(),
+                _ => format!("{}.{}.svc", port.service.name, port.service.namespace),
+            };
+            backend.tls =
+                Some(Box::new(ir::BackendTls { hostname, unverified: true, ..ir::BackendTls::default() }));
         }
         backend.policy.take_if(|policy| **policy == ir::BackendPolicy::default());
         if let Declared::XBackend(own) = declared {

@@ -15,7 +15,7 @@ use propylon_crds::{Body, Key, Object};
 use propylon_ir::{Id, Resource};
 
 use self::group::Group;
-use self::reader::{Read, Reader};
+use self::reader::{Mark, Read, Reader};
 use self::store::{Slot, Store};
 use self::task::{Output, Task};
 use crate::status::Status;
@@ -38,7 +38,7 @@ pub struct Changes {
 
 pub struct Translator {
     store: Store,
-    readers: HashMap<Read, Group<Task>>,
+    readers: HashMap<Mark, Group<Arc<Task>>>,
     /// Ordered by stage, so that a task rarely runs twice in a batch.
     stale: BTreeSet<Task>,
     waiting: usize,
@@ -111,7 +111,9 @@ impl Translator {
     }
 
     fn invalidate(&mut self, read: &Read) {
-        self.stale.extend(self.readers.get(read).into_iter().flat_map(Group::keys).cloned());
+        self.stale.extend(
+            self.readers.get(&read.mark()).into_iter().flat_map(Group::keys).map(|task| Task::clone(task)),
+        );
         if let Read::Members(topic) = read {
             self.stale.extend(Task::of_topic(topic));
         }
@@ -128,7 +130,10 @@ impl Translator {
         }
         self.record_reads(task, &old.reads, &new.reads);
         self.waiting = self.waiting + usize::from(new.waiting) - usize::from(old.waiting);
-        if old.waiting != new.waiting || (!new.waiting && old.output.fact != new.output.fact) {
+        // The status of an Ingress is made of those of its objects.
+        let is_read = task.object().is_some_and(Key::is_derived);
+        let differs = old.output.fact != new.output.fact || is_read && old.output.status != new.output.status;
+        if old.waiting != new.waiting || (!new.waiting && differs) {
             self.invalidate(&Read::Fact(task.clone()));
         }
         if new.waiting {
@@ -143,7 +148,8 @@ impl Translator {
     }
 
     /// Both lists are sorted.
-    fn record_reads(&mut self, task: &Task, old: &[Read], new: &[Read]) {
+    fn record_reads(&mut self, task: &Task, old: &[Mark], new: &[Mark]) {
+        let task = &Arc::new(task.clone());
         for read in old.iter().filter(|read| new.binary_search(read).is_err()) {
             let Some(tasks) = self.readers.get_mut(read) else { continue };
             tasks.remove(task);
@@ -160,17 +166,23 @@ impl Translator {
         }
     }
 
-    fn want(&mut self, read: &Read, wanted: bool) {
-        if let Read::Object(key) = read
-            && key.kind.is_fetched()
-        {
-            self.changes.wanted.insert(key.clone(), wanted);
+    fn want(&mut self, read: &Mark, wanted: bool) {
+        if let Mark::Fetched(key) = read {
+            self.changes.wanted.insert(Key::clone(key), wanted);
         }
     }
 
     fn publish(&mut self, task: &Task, old: &Output, new: &Output) {
         for read in self.store.reclaim(&old.claims, &new.claims) {
             self.invalidate(&read);
+        }
+        if old.derived != new.derived {
+            let kept: BTreeSet<_> = new.derived.iter().map(|object| &object.key).collect();
+            old.derived
+                .iter()
+                .filter(|object| !kept.contains(&object.key))
+                .for_each(|object| self.delete(&object.key));
+            new.derived.iter().for_each(|object| self.put(object.clone()));
         }
         for (gateway, name, resource) in &old.resources {
             let id = Id { kind: resource.kind(), name: name.clone() };

@@ -9,6 +9,7 @@ mod parent;
 mod report;
 mod serve;
 mod settings;
+mod twin;
 
 use propylon_crds::spec::GatewaySpec;
 use propylon_crds::{Body, Key, Object};
@@ -32,7 +33,7 @@ fn spec(object: &Object) -> Option<&GatewaySpec> {
     }
 }
 
-fn spec_of<'a>(reader: &Reader<'a>, gateway: &Key) -> Option<&'a GatewaySpec> {
+pub(crate) fn spec_of<'a>(reader: &Reader<'a>, gateway: &Key) -> Option<&'a GatewaySpec> {
     spec(reader.object(gateway)?)
 }
 

@@ -37,8 +37,10 @@ fn permissions<'a>(reader: &Reader<'a>, namespace: &Arc<str>) -> Vec<Permission<
 
 /// Call this before looking for the target, so that a refusal never tells whether it exists.
 pub(crate) fn check(reader: &Reader<'_>, from: &Key, to: &Key, field: &str) -> Result<(), Fault> {
+    let author = from.author();
     let allows = |permission: &Permission<'_>| {
-        (permission.from, permission.to, permission.namespace) == (from.kind, to.kind, &to.namespace)
+        [from.kind, author.kind].contains(&permission.from)
+            && (permission.to, permission.namespace) == (to.kind, &to.namespace)
             && permission.name.is_none_or(|name| *name == *to.name)
     };
     if from.namespace == to.namespace
@@ -49,7 +51,7 @@ pub(crate) fn check(reader: &Reader<'_>, from: &Key, to: &Key, field: &str) -> R
     }
     let message = format!(
         "{to} is in another namespace. Add a ReferenceGrant in {:?} from {} in {:?}.",
-        to.namespace, from.kind, from.namespace
+        to.namespace, author.kind, from.namespace
     );
     Err(Fault::new("RefNotPermitted", field, message))
 }

@@ -11,9 +11,12 @@
 //! Each name is a [task](engine::task::Task): a pure function that reads objects, and earlier tasks'
 //! results, through a reader that records every read. When an object changes, the [`Translator`] runs
 //! again exactly the tasks that read it.
+//!
+//! An [`ingress`] is lowered to Gateway API's objects and ours, which then enter above like any other.
 
 mod backend;
 mod class;
+pub mod draft;
 mod engine;
 mod environment;
 mod external_auth;
@@ -21,6 +24,7 @@ mod fault;
 mod gateway;
 mod grant;
 mod hostname;
+pub mod ingress;
 mod namespaces;
 mod pem;
 mod policy;

@@ -21,7 +21,7 @@ use propylon_crds::spec::TargetRef;
 use propylon_crds::{Body, Key, Object};
 use propylon_ir::{self as ir, Resource};
 
-pub(crate) use self::attach::{attached, effective, employ, holder, note_overrides};
+pub(crate) use self::attach::{asks_for_tls, attached, effective, employ, holder, note_overrides};
 pub(crate) use self::backend_tls::validation;
 pub(crate) use self::balancing::Balancing;
 pub(crate) use self::frontend::{frontends, of_listener as frontend, outranked_on_port};
@@ -43,6 +43,8 @@ pub(crate) struct Policy {
     fields: Vec<String>,
     /// The Services and ports that it names.
     uses: BTreeSet<Topic>,
+    /// Its backend is never called in the clear, whatever else is wrong with it.
+    asks_for_tls: bool,
 }
 
 #[derive(Debug, PartialEq)]
@@ -62,7 +64,14 @@ pub(crate) enum Setting {
 
 impl Policy {
     fn new(setting: Result<Setting, Fault>) -> Self {
-        Self { setting, resolved: None, remains: None, fields: Vec::new(), uses: BTreeSet::new() }
+        Self {
+            setting,
+            resolved: None,
+            remains: None,
+            fields: Vec::new(),
+            uses: BTreeSet::new(),
+            asks_for_tls: false,
+        }
     }
 
     fn resolving(self, faults: &[Fault]) -> Self {

@@ -1,7 +1,7 @@
 //! Routes of every kind: bind to parents, lower the rules, and report.
 
 mod backend_ref;
-mod bind;
+pub(crate) mod bind;
 mod filters;
 mod inherit;
 mod matches;
@@ -38,7 +38,7 @@ pub(crate) fn translate(reader: &Reader<'_>, object: &Object) -> Option<Output> 
     let (mut entries, mut claims) = (Vec::new(), Vec::new());
     let mut listeners_by_gateway: BTreeMap<&Key, BTreeSet<Name>> = BTreeMap::new();
     for (reference, key, parent) in parents {
-        let bound = bind::listeners(reader, &object.key, route, &reference, &key, parent);
+        let bound = bind::listeners(reader, &object.key, &route.hostnames, &reference, &key, parent);
         let refusal = bound.as_ref().err().or(lowered.refusal.as_ref());
         let mut conditions = vec![
             Condition::unless("Accepted", refusal),

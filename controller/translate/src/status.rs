@@ -36,6 +36,11 @@ pub enum Detail {
         conditions: Vec<Condition>,
         listeners: Vec<Listener>,
     },
+    /// Its status has no conditions, so each of these faults is an Event.
+    Ingress {
+        conditions: Vec<Condition>,
+        addresses: Vec<Address>,
+    },
     /// A route's parents, or a policy's ancestors.
     Entries(Vec<Entry>),
 }
@@ -111,7 +116,7 @@ impl Status {
     /// Every condition, with the part of the object that it is about.
     pub fn conditions(&self) -> Vec<(Option<String>, &Condition)> {
         let (own, listeners, entries): (&[_], &[_], &[_]) = match &self.detail {
-            Detail::Class { conditions, .. } => (conditions, &[], &[]),
+            Detail::Class { conditions, .. } | Detail::Ingress { conditions, .. } => (conditions, &[], &[]),
             Detail::Gateway { conditions, listeners, .. } | Detail::ListenerSet { conditions, listeners } => {
                 (conditions, listeners, &[])
             }

@@ -43,6 +43,19 @@ pub struct BackendPolicySpec {
     pub timeouts: Option<BackendTimeouts>,
     /// Opens each connection with a PROXY protocol header of this version, which names the client.
     pub proxy_protocol: Option<ProxyProtocol>,
+    /// The version of HTTP that endpoints speak. The default follows from the port's appProtocol.
+    pub protocol: Option<HttpVersion>,
+    /// Calls endpoints over TLS, and takes any certificate: nobody can listen in, and anybody on the way can
+    /// pose as one. A BackendTLSPolicy, which verifies it, wins over this.
+    #[serde(rename = "unverifiedTLS")]
+    pub unverified_tls: Option<bool>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "UPPERCASE")]
+pub enum HttpVersion {
+    Http1,
+    Http2,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, KubeSchema)]
@@ -71,8 +84,8 @@ pub enum Algorithm {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, KubeSchema)]
-#[x_kube(validation = Rule::new("[has(self.header), has(self.cookie), has(self.queryParam), has(self.clientIP) && self.clientIP].filter(x, x).size() == 1")
-    .message("set exactly one of header, cookie, queryParam and clientIP"))]
+#[x_kube(validation = Rule::new("[has(self.header), has(self.cookie), has(self.queryParam), has(self.clientIP) && self.clientIP, has(self.requestURI) && self.requestURI].filter(x, x).size() == 1")
+    .message("set exactly one of header, cookie, queryParam, clientIP and requestURI"))]
 #[serde(rename_all = "camelCase")]
 pub struct HashOn {
     /// The name of a header.
@@ -87,6 +100,9 @@ pub struct HashOn {
     /// The client's address, which is the one choice for TLS, TCP and UDP.
     #[serde(rename = "clientIP")]
     pub client_ip: Option<bool>,
+    /// The path and the query, as the backend gets them.
+    #[serde(rename = "requestURI")]
+    pub request_uri: Option<bool>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -10,6 +10,8 @@ pub struct Route {
     pub parents: Vec<ParentRef>,
     pub use_default_gateways: Option<String>,
     pub hostnames: Vec<String>,
+    /// Its wildcards cover exactly one label, as an Ingress's do. No manifest can say so.
+    pub one_label: bool,
     pub rules: Rules,
 }
 
@@ -82,6 +84,7 @@ impl<R> RouteSpec<R> {
             parents: self.parent_refs,
             use_default_gateways: self.use_default_gateways,
             hostnames: self.hostnames,
+            one_label: false,
             rules: rules(self.rules),
         }
     }

@@ -9,7 +9,7 @@ use super::Rule;
 use crate::http::Observers;
 use crate::http::policy::{Authz, Policy};
 use crate::router::{Hosts, Router};
-use crate::tls::Terminator;
+use crate::tls::{Lent, Terminator};
 use crate::upstream::Backend;
 
 /// Immutable once published. Backends and their state live outside it, and survive every update.
@@ -48,10 +48,11 @@ impl Listener {
         spec: &ir::Listener,
         router: Router<Arc<Rule>>,
         backends: &HashMap<Name, Arc<Backend>>,
+        lent: &Lent,
         refuse: impl FnOnce(&str),
     ) -> Self {
         let terminates = matches!(spec.protocol, Protocol::Https | Protocol::TlsTerminate) && !spec.closed;
-        let tls = terminates.then(|| Terminator::new(spec).map(Arc::new)).transpose();
+        let tls = terminates.then(|| Terminator::new(spec, lent).map(Arc::new)).transpose();
         let filters: Result<Vec<_>, _> = spec.filters.iter().map(|each| Authz::new(each, backends)).collect();
         let fault = tls
             .as_ref()

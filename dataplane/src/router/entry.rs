@@ -57,6 +57,7 @@ pub enum Edge {
 /// A condition that is not met. Headers and parameters go by their index in the match.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Miss {
+    Labels,
     Path,
     Method,
     Header(usize),
@@ -66,6 +67,7 @@ pub enum Miss {
 pub struct Entry<T> {
     pub target: T,
     origin: Origin,
+    labels: Option<u8>,
     pub(super) path: PathMatch,
     grpc_method: Option<Box<str>>,
     method: Option<Method>,
@@ -99,6 +101,7 @@ impl<T> Entry<T> {
         Ok(Self {
             target,
             origin,
+            labels: spec.labels,
             path: match &spec.path {
                 ir::Path::Exact(path) => PathMatch::Exact(literal(path)),
                 ir::Path::Prefix(path) => PathMatch::Prefix(literal(path)),
@@ -182,6 +185,10 @@ impl<T> Entry<T> {
 
     fn check(&self, request: &Request<'_>, mut miss: impl FnMut(Miss) -> ControlFlow<()>) -> ControlFlow<()> {
         let mut require = |holds: bool, or: Miss| if holds { ControlFlow::Continue(()) } else { miss(or) };
+        require(
+            self.labels.is_none_or(|labels| request.host.split('.').count() == usize::from(labels)),
+            Miss::Labels,
+        )?;
         let path = match &self.path {
             PathMatch::Exact(path) => request.path == &**path,
             PathMatch::Regex(regex) => regex.is_match(request.path.as_bytes()),

@@ -40,6 +40,7 @@ impl Originator {
                 .map_or_else(|| Ok(SYSTEM_ROOTS.clone()), |own| own.load().map(Arc::new))?,
             dns_names: spec.dns_names.clone(),
             uris: spec.uris.clone(),
+            unverified: spec.unverified,
             algorithms: tls::provider().signature_verification_algorithms,
         };
         let builder = tls::client().dangerous().with_custom_certificate_verifier(Arc::new(verifier));
@@ -71,6 +72,7 @@ struct Verifier {
     roots: Arc<RootCertStore>,
     dns_names: Vec<String>,
     uris: Vec<String>,
+    unverified: bool,
     algorithms: WebPkiSupportedAlgorithms,
 }
 
@@ -96,6 +98,9 @@ impl ServerCertVerifier for Verifier {
         _ocsp: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, rustls::Error> {
+        if self.unverified {
+            return Ok(ServerCertVerified::assertion());
+        }
         let parsed = ParsedCertificate::try_from(leaf)?;
         verify_server_cert_signed_by_trust_anchor(
             &parsed,

@@ -1,4 +1,4 @@
-//! TLS toward clients: the ClientHello, certificates by SNI, and clients' certificates.
+//! TLS toward clients: the ClientHello, the handshake, and clients' certificates.
 
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, LazyLock};
@@ -7,20 +7,17 @@ use bytes::BytesMut;
 use propylon_ir::{self as ir, Protocol};
 use rustls::client::danger::HandshakeSignatureValid;
 use rustls::crypto::aws_lc_rs::Ticketer;
-use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
+use rustls::pki_types::{CertificateDer, UnixTime};
 use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
-use rustls::server::{
-    Accepted, Acceptor, ClientHello, NoServerSessionStorage, ParsedCertificate, ProducesTickets,
-    ResolvesServerCert, WebPkiClientVerifier,
-};
-use rustls::sign::CertifiedKey;
+use rustls::server::{Accepted, Acceptor, NoServerSessionStorage, ProducesTickets, WebPkiClientVerifier};
 use rustls::{DigitallySignedStruct, DistinguishedName, ServerConfig, SignatureScheme};
 use tokio::io::AsyncReadExt;
 use tokio::net::TcpStream;
 use tokio_rustls::TlsStream;
 use tokio_rustls::server::StartHandshake;
 
-use super::ReadAhead;
+use super::certificates::Certificates;
+use super::{Lent, ReadAhead};
 use crate::limits;
 
 static TICKETER: LazyLock<Option<Arc<dyn ProducesTickets>>> = LazyLock::new(|| Ticketer::new().ok());
@@ -48,6 +45,7 @@ pub(crate) async fn read_hello(socket: &mut TcpStream, mut bytes: BytesMut) -> O
 pub(crate) struct Terminator {
     id: u64,
     config: Arc<ServerConfig>,
+    certificates: Arc<Certificates>,
     /// Set if clients must have a valid certificate.
     verifier: Option<Arc<dyn ClientCertVerifier>>,
 }
@@ -61,9 +59,8 @@ pub(crate) struct Peer {
 }
 
 impl Terminator {
-    pub fn new(spec: &ir::Listener) -> Result<Self, String> {
-        let certificates =
-            spec.certificates.iter().map(|each| each.load().map(Arc::new)).collect::<Result<_, _>>()?;
+    pub fn new(spec: &ir::Listener, lent: &Lent) -> Result<Self, String> {
+        let certificates = Arc::new(Certificates::new(spec, lent)?);
         let frontend = spec.frontend.clone().unwrap_or_default();
         let server = ir::tls::server_for(&frontend)?;
         let (builder, verifier) = match &spec.client_validation {
@@ -78,7 +75,7 @@ impl Terminator {
                 (server.with_client_cert_verifier(used), Some(strict).filter(|_| !validation.optional))
             }
         };
-        let mut config = builder.with_cert_resolver(Arc::new(Certificates(certificates)));
+        let mut config = builder.with_cert_resolver(certificates.clone());
         if spec.protocol == Protocol::Https {
             let usual = || ["h2", "http/1.1", "http/1.0"].map(String::from).into();
             let offered = frontend.alpn.filter(|names| !names.is_empty()).unwrap_or_else(usual);
@@ -90,7 +87,11 @@ impl Terminator {
         if let Some(ticketer) = TICKETER.as_ref().filter(|_| spec.client_validation.is_none()) {
             config.ticketer = ticketer.clone();
         }
-        Ok(Self { id: super::unique_id(), config: Arc::new(config), verifier })
+        Ok(Self { id: super::unique_id(), config: Arc::new(config), certificates, verifier })
+    }
+
+    pub fn has_certificate_for(&self, host: &str) -> bool {
+        self.certificates.has_any_for(host)
     }
 
     pub async fn accept(
@@ -127,27 +128,6 @@ impl Terminator {
             peer.admitted_by.store(self.id, Ordering::Relaxed);
         }
         valid
-    }
-}
-
-#[derive(Debug)]
-struct Certificates(Vec<Arc<CertifiedKey>>);
-
-impl ResolvesServerCert for Certificates {
-    /// The first that the client can use and that covers its SNI, or else the first that it can use.
-    fn resolve(&self, hello: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
-        if let [only] = &self.0[..] {
-            return Some(only.clone());
-        }
-        let name = hello.server_name().and_then(|name| ServerName::try_from(name).ok());
-        let covers = |key: &&Arc<CertifiedKey>| {
-            let leaf = key.end_entity_cert().and_then(ParsedCertificate::try_from).ok();
-            leaf.zip(name.as_ref())
-                .is_some_and(|(leaf, name)| rustls::client::verify_server_name(&leaf, name).is_ok())
-        };
-        let mut usable =
-            self.0.iter().filter(|key| key.key.choose_scheme(hello.signature_schemes()).is_some());
-        usable.clone().find(covers).or_else(|| usable.next()).cloned()
     }
 }
 

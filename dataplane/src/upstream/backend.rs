@@ -79,12 +79,7 @@ impl Backend {
     pub fn outside(external: ir::External, tls: bool, registry: &Arc<Registry>) -> Arc<Self> {
         let backend = Arc::new(Self::new(format!("{}:{}", external.host, external.port).into()));
         let hostname = external.host.clone();
-        let tls = tls.then(|| ir::BackendTls {
-            hostname,
-            authorities: None,
-            dns_names: Vec::new(),
-            uris: Vec::new(),
-        });
+        let tls = tls.then(|| ir::BackendTls { hostname, ..ir::BackendTls::default() });
         let inputs = Inputs {
             spec: ir::Backend { tls: tls.map(Box::new), ..ir::Backend::default() }.into(),
             endpoints: ir::Endpoints { external: Some(external.into()), ..ir::Endpoints::default() }.into(),

@@ -262,6 +262,9 @@ impl Members {
         let request = wish.request.as_ref();
         match on {
             HashOn::Client => Some(ring::hash(&ring::bytes((wish.client, 0).into()))),
+            HashOn::Target => {
+                request.map(|request| ring::hash([request.path, request.query].join("?").as_bytes()))
+            }
             HashOn::Header(name) => request?.header(name).map(|value| ring::hash(&value)),
             HashOn::Cookie(name) => request?.cookies(name).next().map(ring::hash),
             HashOn::Query(name) => request?.parameter(name).map(|value| ring::hash(&value)),

@@ -1,6 +1,8 @@
 //! What no status shows.
 
 use jiff::{SignedDuration, Timestamp};
+use propylon_crds::ingress::Ingress;
+use propylon_crds::schema::Step;
 use propylon_crds::spec::{Listener, Route};
 use propylon_crds::{Body, Key, Kind, Object};
 use propylon_ir::{self as ir, Certificate};
@@ -24,12 +26,15 @@ pub(super) fn of(world: &World, object: &Object) -> Vec<Finding> {
         Body::Route(route) => of_route(world, &object.key, route, &mut all),
         Body::Gateway(gateway) => of_listeners(world, &object.key, &gateway.listeners, &mut all),
         Body::ListenerSet(set) => of_listeners(world, &object.key, &set.listeners, &mut all),
+        Body::Ingress(ingress) if world.statuses.contains_key(&object.key) => {
+            of_ingress(world, ingress, &mut all)
+        }
         _ => {}
     }
     let finding = |(reason, field, message): Warning| Finding {
         severity: Severity::Warning,
         place: world.place(&object.key, &field),
-        object: object.key.clone(),
+        object: object.key.author(),
         reason,
         message: format!("{field}: {message}"),
     };
@@ -46,6 +51,15 @@ pub(crate) fn orphan(world: &World, object: &Object) -> Option<(String, String)>
                 gateway.gateway_class_name
             );
             return Some(("gatewayClassName".into(), why));
+        }
+        Body::Ingress(ingress) => {
+            let why = ingress
+                .class
+                .as_ref()
+                .map_or("it names no class, and the default one is not Propylon's".into(), |class| {
+                    format!("{class:?} is not an IngressClass of Propylon's here")
+                });
+            return Some(("ingressClassName".into(), format!("{why}, so it is left alone.")));
         }
         Body::Route(route) if route.parents.is_empty() => {
             return Some(("parentRefs".into(), "it has none, so nothing serves it. Name a Gateway.".into()));
@@ -85,7 +99,7 @@ fn of_route(world: &World, key: &Key, route: &Route, all: &mut Vec<Warning>) {
     else {
         return;
     };
-    for (index, rule) in sent.rules.iter().enumerate() {
+    for (index, rule) in sent.rules.iter().enumerate().filter(|_| !key.is_derived()) {
         let earlier =
             |each: &ir::Match| sent.rules.iter().take(index).position(|rule| rule.matches.contains(each));
         if let Some(Some(first)) = rule.matches.iter().map(earlier).min() {
@@ -116,7 +130,11 @@ fn of_route(world: &World, key: &Key, route: &Route, all: &mut Vec<Warning>) {
         let message = format!(
             "{port} has no ready endpoint, so its requests get 503. See its selector, its pods and the name of its port."
         );
-        all.extend(field.map(|(field, _)| ("NoEndpoints", field, message)));
+        let written = |field: String| match Step::path(&field)[..] {
+            [_, Step::Index(rule), ..] if key.is_derived() => world.origin(key, Some(rule)).1,
+            _ => field,
+        };
+        all.extend(field.map(|(field, _)| ("NoEndpoints", written(field), message)));
     }
 }
 
@@ -137,6 +155,21 @@ fn of_listeners(world: &World, parent: &Key, listeners: &[Listener], all: &mut V
         all.extend(
             certificates.filter_map(|each| expiry(each, format!("listeners[{index}].tls.certificateRefs"))),
         );
+    }
+}
+
+fn of_ingress(world: &World, ingress: &Ingress, all: &mut Vec<Warning>) {
+    for (index, tls) in ingress.spec.tls.iter().flatten().enumerate() {
+        let hosts = tls
+            .hosts
+            .as_ref()
+            .map_or_else(|| ingress.rule_hosts(), |hosts| hosts.iter().map(String::as_str).collect());
+        let mut served = hosts.into_iter().flat_map(|host| {
+            world.configs.values().filter_map(move |config| {
+                config.certificate(&if host.is_empty() { "*" } else { host }.into())
+            })
+        });
+        all.extend(served.find_map(|each| expiry(each, format!("tls[{index}].secretName"))));
     }
 }
 

@@ -26,9 +26,9 @@ const TYPO: usize = 3;
 struct Subject {
     #[serde(flatten)]
     key: Key,
-    /// Its index.
+    /// Its index, in a route.
     rule: Option<usize>,
-    #[serde(skip)]
+    /// Where in the spec it is written.
     field: String,
     #[serde(flatten)]
     place: Option<Place>,
@@ -129,6 +129,11 @@ pub(super) fn survey(
             rivals.extend(other_host(object, route, host));
         }
     }
+    rivals.extend(
+        world.objects().into_iter().filter_map(|object| {
+            unserved_ingress(world, object, host, won.as_ref().map(|(won, ..)| &won.key))
+        }),
+    );
     rivals.sort_by_key(|rival| (rival.verdict, Reverse(rival.nearness)));
     let shown = rivals.chunk_by(|a, b| a.verdict == b.verdict).flat_map(|alike| alike.iter().enumerate());
     let mut kept = shown
@@ -149,6 +154,24 @@ pub(super) fn survey(
         }
     });
     (winner, rivals)
+}
+
+/// An Ingress for the host that is not ours, or of which a part is refused, and so is no route.
+fn unserved_ingress(world: &World, object: &Object, host: &str, winner: Option<&Key>) -> Option<Rival> {
+    let Body::Ingress(ingress) = &object.body else { return None };
+    let is_for_it = ingress.rule_hosts().into_iter().any(|name| name.is_empty() || ir::covers(name, host));
+    if !is_for_it || winner.is_some_and(|key| key.author() == object.key) {
+        return None;
+    }
+    let (verdict, why) = match world.statuses.get(&object.key) {
+        None => (Verdict::NotAttached, check::orphan(world, object)?.1),
+        Some(status) => {
+            let refusal =
+                status.conditions().into_iter().find(|(_, each)| !each.holds && each.r#type == "Accepted");
+            (Verdict::Invalid, format!("it is refused: {}", refusal?.1.message))
+        }
+    };
+    Some(Rival { subject: Subject::new(&object.key, None), verdict, why, nearness: 0 })
 }
 
 fn other_host(object: &Object, route: &Route, host: &str) -> Option<Rival> {
@@ -295,6 +318,7 @@ impl Contest<'_> {
                     format!("{}, which matches whole segments only", words::path(spec))
                 }
                 Miss::Path => words::path(spec),
+                Miss::Labels => "a host with one label in place of the wildcard, as an Ingress has it".into(),
                 Miss::Method => format!("the method {}", spec.method.as_ref()?),
                 Miss::Header(index) => {
                     let header = spec.headers.get(index)?;
@@ -339,14 +363,20 @@ impl Subject {
     }
 
     fn locate(&mut self, world: &World) {
+        let is_derived = self.key.is_derived();
         (self.key, self.field) = world.origin(&self.key, self.rule);
+        self.rule.take_if(|_| is_derived);
         self.place = world.place(&self.key, &self.field);
     }
 }
 
 impl fmt::Display for Subject {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let rule = self.rule.map(|_| format!(", {}", self.field)).unwrap_or_default();
+        let rule = if ["hostnames", "rules"].contains(&self.field.as_str()) {
+            String::new()
+        } else {
+            format!(", {}", self.field)
+        };
         write!(f, "{}{rule}{}", self.key, words::at(self.place.as_ref()))
     }
 }

@@ -130,6 +130,13 @@ impl Handling<'_> {
                     value.as_object_mut().into_iter().for_each(|parts| {
                         parts.retain(|part, _| !["users", "digests", "reach"].contains(&part.as_str()))
                     });
+                    if let Some(backend) = value.get_mut("backend")
+                        && let Some(outside) = backend
+                            .as_str()
+                            .and_then(|name| self.config.endpoints(&name.into())?.external.as_ref())
+                    {
+                        *backend = json!(format!("{}:{}", outside.host, outside.port));
+                    }
                     Some(Setting { assumed, ..Setting::new(&field, value, &key) })
                 })),
                 Some(ir::Policy::Shaping(spec)) => {

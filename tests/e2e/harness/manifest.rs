@@ -20,6 +20,8 @@ pub fn object(kind: &str, name: &str, fields: &str) -> String {
         "HealthCheckPolicy" | "BackendPolicy" | "GatewayParameters" | "GatewayPolicy" | "RoutePolicy"
         | "AccessPolicy" | "ExtensionPolicy" => "propylon.dev/v1alpha1",
         "XBackend" | "XBackendTrafficPolicy" | "XTelemetryPolicy" => "gateway.networking.x-k8s.io/v1alpha1",
+        "IngressClass" => "networking.k8s.io/v1",
+        "HTTPProxy" => "projectcontour.io/v1",
         "ServiceImport" => "multicluster.x-k8s.io/v1alpha1",
         _ => "gateway.networking.k8s.io/v1",
     };

@@ -146,10 +146,14 @@ spec:
                         minLength: 1
                         nullable: true
                         type: string
+                      requestURI:
+                        description: The path and the query, as the backend gets them.
+                        nullable: true
+                        type: boolean
                     type: object
                     x-kubernetes-validations:
-                    - message: set exactly one of header, cookie, queryParam and clientIP
-                      rule: "[has(self.header), has(self.cookie), has(self.queryParam), has(self.clientIP) && self.clientIP].filter(x, x).size() == 1"
+                    - message: set exactly one of header, cookie, queryParam, clientIP and requestURI
+                      rule: "[has(self.header), has(self.cookie), has(self.queryParam), has(self.clientIP) && self.clientIP, has(self.requestURI) && self.requestURI].filter(x, x).size() == 1"
                   reportedLoad:
                     description: What ReportedLoad reads in the endpoints' ORCA reports.
                     nullable: true
@@ -261,6 +265,16 @@ spec:
                     nullable: true
                     type: integer
                 type: object
+              protocol:
+                description: >-
+                  The version of HTTP that endpoints speak. The default follows from the port's
+                  appProtocol.
+                enum:
+                - HTTP1
+                - HTTP2
+                - null
+                nullable: true
+                type: string
               proxyProtocol:
                 description: >-
                   Opens each connection with a PROXY protocol header of this version, which names
@@ -348,6 +362,12 @@ spec:
                     pattern: ^([0-9]{1,5}(h|m|s|ms)){1,4}$
                     type: string
                 type: object
+              unverifiedTLS:
+                description: |-
+                  Calls endpoints over TLS, and takes any certificate: nobody can listen in, and anybody on the way can
+                  pose as one. A BackendTLSPolicy, which verifies it, wins over this.
+                nullable: true
+                type: boolean
             required:
             - targetRefs
             type: object

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
-use kube::api::{ApiResource, GroupVersionKind, PartialObjectMeta};
+use kube::api::{ApiResource, DynamicObject, GroupVersionKind, ListParams, PartialObjectMeta};
 use kube::runtime::watcher::Config;
 use kube::{Api, Client, ResourceExt};
 use propylon_crds::{GATEWAY_GROUP, Kind};
@@ -20,6 +20,9 @@ use crate::cluster::{Error, pause, request};
 const RECHECK: Duration = Duration::from_mins(1);
 /// How many times to look for a kind whose CRD exists, before going on without it.
 const PATIENCE: u32 = 8;
+
+/// A role that was written for an earlier release lacks these.
+const DISPENSABLE: [Kind; 3] = [Kind::IngressClass, Kind::Ingress, Kind::XTelemetryPolicy];
 
 pub(crate) type Resources = BTreeMap<Kind, ApiResource>;
 /// Each CRD's annotations. `None` until they have been listed.
@@ -61,6 +64,21 @@ impl Discovery {
         }
     }
 
+    /// A kind that is watched already stays, whatever has become of the right to it.
+    async fn without_forbidden(&self, mut found: Resources, watched: &Resources) -> Resources {
+        for kind in DISPENSABLE.iter().filter(|kind| !watched.contains_key(kind)) {
+            let Some(resource) = found.get(kind) else { continue };
+            let api = Api::<DynamicObject>::all_with(self.client.clone(), resource);
+            if let Err(error) = request(api.list_metadata(&ListParams::default().limit(1))).await
+                && error.status().is_some_and(|status| status.code == 403)
+            {
+                tracing::warn!(%kind, "this kind is not served, for want of the right to list it");
+                found.remove(kind);
+            }
+        }
+        found
+    }
+
     async fn look(&mut self) -> (Resources, Installed) {
         let mut attempts = 0;
         loop {
@@ -77,9 +95,13 @@ impl Discovery {
                 self.last.as_ref().map(|(resources, _)| resources.clone()).unwrap_or_default();
             match discover(&self.client).await {
                 Ok(found) => {
+                    let is_whole = definitions
+                        .keys()
+                        .all(|kind| found.contains_key(kind) || resources.contains_key(kind));
+                    let found = self.without_forbidden(found, &resources).await;
                     resources.extend(found);
                     resources.retain(|kind, _| !kind.is_custom() || definitions.contains_key(kind));
-                    if attempts >= PATIENCE || definitions.keys().all(|kind| resources.contains_key(kind)) {
+                    if attempts >= PATIENCE || is_whole {
                         let installed = installed(&resources, &definitions);
                         return (resources, installed);
                     }

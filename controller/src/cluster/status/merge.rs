@@ -39,6 +39,14 @@ pub(super) fn merge(kind: Kind, live: &Value, desired: Option<&Status>, now: &Va
         Some(Detail::ListenerSet { conditions, listeners }) => {
             json!({"conditions": own(conditions), "listeners": stamp.listeners(live, listeners)})
         }
+        Some(Detail::Ingress { addresses, .. }) => {
+            let all: Vec<_> = addresses
+                .iter()
+                .map(|each| json!({if each.r#type == "Hostname" { "hostname" } else { "ip" }: each.value}))
+                .collect();
+            let old = live.get("loadBalancer").map_or(&[][..], |balancer| list(balancer, "ingress"));
+            return (old != all).then(|| json!({"loadBalancer": {"ingress": all}}));
+        }
         Some(Detail::Entries(entries)) => stamp.entries(kind, live, entries),
         None if kind.is_route() || kind.is_policy() || kind == Kind::XBackend => {
             stamp.entries(kind, live, &[])

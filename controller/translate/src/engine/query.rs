@@ -7,8 +7,10 @@ use propylon_ir::{Frontend, Match};
 
 use super::Translator;
 use super::reader::Reader;
+use super::task::Task;
 use crate::backend::{ServicePort, Settings};
 use crate::gateway::Parent;
+use crate::ingress::{self, Site};
 use crate::{policy, route};
 
 impl Translator {
@@ -23,6 +25,23 @@ impl Translator {
     /// The matches of each rule of a route, whether or not it is attached anywhere.
     pub fn matches(&self, route: &Object) -> Vec<Vec<Match>> {
         route::matches(&Reader::new(&self.store), route)
+    }
+
+    /// What the Ingresses of each host are lowered to.
+    pub fn sites(&self) -> Vec<Site> {
+        let mut ids: Vec<_> = self
+            .store
+            .slots
+            .keys()
+            .filter_map(|task| if let Task::Site(id) = task { Some(id) } else { None })
+            .collect();
+        ids.sort_unstable();
+        ids.into_iter().map(|id| Site::lower(&Reader::new(&self.store), id)).collect()
+    }
+
+    /// The field of its Ingress that a rule of a derived route comes from.
+    pub fn origin(&self, route: &Key, rule: usize) -> Option<String> {
+        ingress::origin(&Reader::new(&self.store), route, rule)
     }
 
     /// What each policy that is merged into a listener says, from the weakest on.

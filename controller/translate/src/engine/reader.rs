@@ -1,15 +1,18 @@
 //! A task's only way to the world. It records every read, misses included.
 
 use std::cell::{Cell, RefCell};
+use std::hash::BuildHasher;
 
+use foldhash::quality::FixedState;
 use propylon_crds::{Key, Object};
 
 use super::group::Group;
 use super::store::Store;
-use super::task::{Fact, Rival, Task, Topic, exact};
+use super::task::{Fact, Output, Rival, Task, Topic, exact};
+use crate::status::Status;
 use crate::{Environment, Installed};
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Hash)]
 pub(crate) enum Read {
     Object(Key),
     Members(Topic),
@@ -19,9 +22,27 @@ pub(crate) enum Read {
     Installed,
 }
 
+/// What is kept of a read, of which an app has about twenty. Two that share a digest only make a task run
+/// once more than it must.
+#[derive(PartialEq, Eq, PartialOrd, Ord, Hash, Clone)]
+pub(crate) enum Mark {
+    Digest(u64),
+    /// Of an object that is fetched while anything reads it.
+    Fetched(Box<Key>),
+}
+
+impl Read {
+    pub(super) fn mark(&self) -> Mark {
+        match self {
+            Self::Object(key) if key.kind.is_fetched() => Mark::Fetched(Box::new(key.clone())),
+            _ => Mark::Digest(FixedState::default().hash_one(self)),
+        }
+    }
+}
+
 pub(crate) struct Reader<'a> {
     store: &'a Store,
-    reads: RefCell<Vec<Read>>,
+    reads: RefCell<Vec<Mark>>,
     waiting: Cell<bool>,
 }
 
@@ -31,7 +52,7 @@ impl<'a> Reader<'a> {
     }
 
     /// The reads, sorted, and whether any was of something not yet fetched.
-    pub(super) fn finish(self) -> (Vec<Read>, bool) {
+    pub(super) fn finish(self) -> (Vec<Mark>, bool) {
         let mut reads = self.reads.into_inner();
         reads.sort_unstable();
         reads.dedup();
@@ -43,8 +64,8 @@ impl<'a> Reader<'a> {
         self.store.objects.get(key).map(AsRef::as_ref)
     }
 
-    fn record(&self, read: Read) {
-        self.reads.borrow_mut().push(read);
+    fn record(&self, read: &Read) {
+        self.reads.borrow_mut().push(read.mark());
     }
 
     pub fn environment(&self) -> &'a Environment {
@@ -52,12 +73,12 @@ impl<'a> Reader<'a> {
     }
 
     pub fn installed(&self) -> &'a Installed {
-        self.record(Read::Installed);
+        self.record(&Read::Installed);
         &self.store.installed
     }
 
     pub fn object(&self, key: &Key) -> Option<&'a Object> {
-        self.record(Read::Object(key.clone()));
+        self.record(&Read::Object(key.clone()));
         self.subject(key).inspect(|object| self.waiting.update(|was| was || super::is_unfetched(object)))
     }
 
@@ -76,26 +97,35 @@ impl<'a> Reader<'a> {
 
     fn topic(&self, topic: Topic) -> Option<&'a Group<Key, u32>> {
         let members = self.store.topics.get(&topic);
-        self.record(Read::Members(topic));
+        self.record(&Read::Members(topic));
         members
     }
 
     /// The route that is ahead of `own` for this traffic, if any is.
     pub fn winner_over(&self, digest: u128, own: &Rival) -> Option<&'a Rival> {
-        self.record(Read::Winner(digest));
+        self.record(&Read::Winner(digest));
         self.store.rivals.get(&digest)?.first().filter(|first| *first < own && first.1 != own.1)
     }
 
     /// Whoever reads the result of a waiting task waits too.
     pub fn fact(&self, task: Task) -> Option<&'a Fact> {
+        self.output(task)?.fact.as_deref()
+    }
+
+    /// Only for an object that is derived from an Ingress.
+    pub fn status(&self, key: &Key) -> Option<&'a Status> {
+        self.output(Task::of_object(key).pop()?)?.status.as_deref()
+    }
+
+    fn output(&self, task: Task) -> Option<&'a Output> {
         let slot = self.store.slots.get(&task);
-        self.record(Read::Fact(task));
+        self.record(&Read::Fact(task));
         self.waiting.update(|was| was || slot.is_some_and(|slot| slot.waiting));
-        slot?.output.fact.as_deref()
+        Some(&slot?.output)
     }
 
     pub fn trouble(&self, gateway: &Key) -> Option<&'a String> {
-        self.record(Read::Trouble(gateway.clone()));
+        self.record(&Read::Trouble(gateway.clone()));
         self.store.troubles.get(gateway)
     }
 }

@@ -7,7 +7,7 @@ use foldhash::{HashMap, HashMapExt};
 use propylon_crds::{Body, Key, Kind, Object};
 
 use super::group::Group;
-use super::reader::Read;
+use super::reader::{Mark, Read};
 use super::task::{Claim, Output, Rival, Task, Topic};
 use crate::{Environment, Installed, policy};
 
@@ -25,7 +25,7 @@ pub(crate) struct Store {
 /// A task's last run.
 #[derive(Default)]
 pub(crate) struct Slot {
-    pub reads: Vec<Read>,
+    pub reads: Vec<Mark>,
     /// It read something that is not fetched yet, so `output` is from an earlier run.
     pub waiting: bool,
     pub output: Output,
@@ -153,11 +153,16 @@ fn claims(object: &Object) -> Vec<Claim> {
             grant.from.iter().map(|from| Topic::GrantsToNamespace(from.namespace.as_str().into())).collect()
         }
         Body::ListenerSet(set) => {
-            set.parent_ref.key(Kind::Gateway, namespace).map(Topic::SetsOfGateway).into_iter().collect()
+            let own = set.listeners.iter().filter(|_| !object.key.is_derived());
+            let hostnames =
+                own.map(|each| Topic::SetsOfHostname(each.hostname.as_deref().unwrap_or_default().into()));
+            hostnames.chain(set.parent_ref.key(Kind::Gateway, namespace).map(Topic::SetsOfGateway)).collect()
         }
         Body::Gateway(gateway) if gateway.default_scope.as_deref() == Some("All") => {
-            vec![Topic::DefaultGateways]
+            vec![Topic::Gateways, Topic::DefaultGateways]
         }
+        Body::Gateway(_) => vec![Topic::Gateways],
+        Body::IngressClass(class) if class.is_default => vec![Topic::DefaultIngressClasses],
         _ => policy::targets(object)
             .iter()
             .flat_map(|target| target.key(namespace))

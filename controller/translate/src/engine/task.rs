@@ -9,10 +9,11 @@ use propylon_ir::{Name, Resource};
 use super::reader::Reader;
 use crate::backend::{ServicePort, xbackend};
 use crate::gateway::{self, Conflicts, ListenerId, Listeners, Parent, Settings};
+use crate::ingress::SiteId;
 use crate::policy::Policy;
-use crate::status::{Detail, Status};
+use crate::status::{Address, Detail, Status};
 use crate::workload::{Provision, Selection};
-use crate::{backend, class, grant, policy, route};
+use crate::{backend, class, grant, ingress, policy, route};
 
 /// In the order of their stages: a task reads only the results of those above it.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -21,6 +22,11 @@ pub(crate) enum Task {
     /// What routes bind to in a Gateway or a ListenerSet. It reads no Secret, so renewing a
     /// certificate touches no route.
     Parent(Key),
+    IngressClass(Key),
+    /// Whose it is, and what its annotations say.
+    Ingress(Key),
+    /// Of a host that Ingresses name. Its objects go through the stages from the top.
+    Site(Arc<SiteId>),
     Conflicts(Key),
     Overlaps(Key),
     XBackend(Key),
@@ -38,9 +44,11 @@ pub(crate) enum Task {
     PolicyStatus(Key),
     XBackendStatus(Key),
     ParentStatus(Key),
+    IngressStatus(Key),
 }
 
 impl Task {
+    /// The last gives its status.
     pub fn of_object(key: &Key) -> Vec<Self> {
         let tasks: &[fn(Key) -> Self] = match key.kind {
             Kind::GatewayClass => &[Self::Class],
@@ -54,6 +62,8 @@ impl Task {
                 Self::ParentStatus,
             ],
             Kind::ListenerSet => &[Self::Parent, Self::Listeners, Self::ParentStatus],
+            Kind::IngressClass => &[Self::IngressClass],
+            Kind::Ingress => &[Self::Ingress, Self::IngressStatus],
             Kind::XBackend => &[Self::XBackend, Self::XBackendStatus],
             kind if kind.is_policy() => &[Self::Policy, Self::PolicyStatus],
             kind if kind.is_route() => &[Self::Route],
@@ -68,6 +78,7 @@ impl Task {
             Topic::GatewaysOfNamespace(namespace) => Some(Self::Grants(namespace.clone())),
             Topic::GatewaysOfPolicy(policy) => Some(Self::PolicyConfig(policy.clone())),
             Topic::GatewaysOfPort(port) => Some(Self::Backend(port.clone())),
+            Topic::IngressesOfSite(site) => Some(Self::Site(site.clone())),
             _ => None,
         }
     }
@@ -77,6 +88,9 @@ impl Task {
         match self {
             Self::Class(key)
             | Self::Parent(key)
+            | Self::IngressClass(key)
+            | Self::Ingress(key)
+            | Self::IngressStatus(key)
             | Self::Conflicts(key)
             | Self::Overlaps(key)
             | Self::Listeners(key)
@@ -88,6 +102,7 @@ impl Task {
             | Self::Route(key)
             | Self::PolicyStatus(key)
             | Self::ParentStatus(key) => Ok(key),
+            Self::Site(site) => Err(Topic::IngressesOfSite(site.clone())),
             Self::Grants(namespace) => Err(Topic::GatewaysOfNamespace(namespace.clone())),
             Self::PolicyConfig(policy) => Err(Topic::GatewaysOfPolicy(policy.clone())),
             Self::Backend(port) => Err(Topic::GatewaysOfPort(port.clone())),
@@ -103,6 +118,10 @@ impl Task {
         match self {
             Self::Class(key) => on(key, class::translate),
             Self::Parent(key) => on(key, gateway::parent),
+            Self::IngressClass(key) => on(key, ingress::class),
+            Self::Ingress(key) => on(key, ingress::translate),
+            Self::Site(site) => Some(ingress::site(reader, site)),
+            Self::IngressStatus(key) => on(key, ingress::status),
             Self::Conflicts(key) => on(key, gateway::conflicts),
             Self::Overlaps(key) => on(key, gateway::overlaps),
             Self::Listeners(key) => on(key, gateway::listeners),
@@ -132,6 +151,8 @@ pub(crate) struct Output {
     pub status: Option<Arc<Status>>,
     pub provision: Option<Box<Provision>>,
     pub selection: Option<Box<Selection>>,
+    /// Objects that exist for as long as it gives them.
+    pub derived: Box<[Arc<Object>]>,
 }
 
 /// Without spare room, which an allocator may keep when it is merely asked to shrink.
@@ -164,6 +185,10 @@ pub(crate) enum Fact {
     Settings(Settings),
     XBackend(Box<xbackend::Verdict>),
     Policy(Box<Policy>),
+    Addresses(Vec<Address>),
+    IngressClass(ingress::Class),
+    Ingress(Box<ingress::Served>),
+    Site(ingress::Outcomes),
 }
 
 /// An entry in an index, made by an object or a task.
@@ -191,7 +216,14 @@ pub(crate) enum Topic {
     SetsOfGateway(Key),
     /// Those of them that have a working listener.
     WorkingSetsOfGateway(Key),
+    /// The ListenerSets with a listener for exactly this hostname, or for any if it is empty.
+    SetsOfHostname(Arc<str>),
+    Gateways,
     DefaultGateways,
+    DefaultIngressClasses,
+    IngressesOfSite(Arc<SiteId>),
+    /// Those that bring TLS, from a namespace that it allows.
+    SecureIngressesOfGateway(Key),
     RoutesOfListener(ListenerId),
     /// The Gateways with a route from the namespace.
     GatewaysOfNamespace(Arc<str>),

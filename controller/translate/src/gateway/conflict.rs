@@ -82,14 +82,17 @@ impl Seat<'_> {
     }
 }
 
-/// Between parents the senior one wins. Within one parent, nobody does.
+/// Between parents the senior one wins. Within one parent, nobody does. Twins come after all.
 pub(crate) fn conflicts(reader: &Reader<'_>, gateway: &Object) -> Option<Output> {
     let mut result = Conflicts::default();
     let mut by_port: HashMap<Port, Seat<'_>> = HashMap::new();
     let mut by_hostname: HashMap<(Port, Option<&str>), Seat<'_>> = HashMap::new();
-    for parent in parents(reader, &gateway.key)? {
+    let parents = parents(reader, &gateway.key)?;
+    let twins = parents.iter().take(1).map(|gateway| (gateway, true));
+    for (parent, are_twins) in parents.iter().map(|parent| (parent, false)).chain(twins) {
         let mut contenders = Vec::new();
-        for seat in parent.listeners.iter().filter_map(seat) {
+        for seat in parent.listeners.iter().filter(|each| each.model.is_some() == are_twins).filter_map(seat)
+        {
             let seniors = [by_port.get(&seat.port), by_hostname.get(&(seat.port, seat.hostname))];
             match seniors.into_iter().flatten().find_map(|senior| seat.clash(senior)) {
                 Some(fault) => drop(result.lost.insert(seat.id.clone(), fault)),

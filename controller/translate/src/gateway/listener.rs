@@ -17,7 +17,7 @@ pub(crate) struct ListenerId {
 }
 
 impl ListenerId {
-    fn new(parent: &Key, listener: &str) -> Self {
+    pub(super) fn new(parent: &Key, listener: &str) -> Self {
         Self { name: Arc::from(format!("{}/{}/{listener}", parent.kind, parent.path())) }
     }
 }
@@ -37,6 +37,10 @@ pub(crate) struct Listener {
     pub invalid_kinds: Option<Fault>,
     /// From the least specific to the most.
     pub policies: Vec<Key>,
+    /// For a [twin](super::twin), the index of the listener whose spec it follows.
+    pub model: Option<usize>,
+    /// It serves the certificates of Ingresses.
+    pub borrows: bool,
 }
 
 impl Listener {
@@ -79,6 +83,8 @@ impl Listener {
             kinds,
             namespaces: namespaces.unwrap_or(Allowed::None),
             invalid_kinds,
+            model: None,
+            borrows: false,
             policies: policy::attached(reader, above, &parent.key, Some(&spec.name)),
         }
     }

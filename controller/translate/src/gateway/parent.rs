@@ -3,7 +3,7 @@
 use propylon_crds::spec::{self, GatewaySpec, ListenerSetSpec};
 use propylon_crds::{Body, Key, Kind, Object};
 
-use super::{Listener, addresses, parameters};
+use super::{Listener, addresses, parameters, twin};
 use crate::class::{self, Owner};
 use crate::engine::reader::Reader;
 use crate::engine::task::{Fact, Output, Task};
@@ -64,11 +64,13 @@ fn gateway(reader: &Reader<'_>, object: &Object, spec: &GatewaySpec) -> Option<P
         .clone()
         .and_then(|_| addresses::check(spec))
         .and_then(|()| parameters::of_gateway(reader, object, spec));
+    let mut listeners = listeners(reader, object, &[], &spec.listeners);
+    twin::add(reader, &object.key, &mut listeners);
     Some(Parent {
         gateway: object.key.clone(),
         refusal: refusal.err(),
         closed: understood.is_err(),
-        listeners: listeners(reader, object, &[], &spec.listeners),
+        listeners,
         hosts_policies: Vec::new(),
         allowed_sets: understood.unwrap_or(Allowed::None),
     })
@@ -81,14 +83,15 @@ fn listener_set(reader: &Reader<'_>, object: &Object, spec: &ListenerSetSpec) ->
         .ok()
         .filter(|key| key.kind == Kind::Gateway)?;
     let gateway = Parent::read(reader, &key)?;
-    let allowed =
-        gateway.allowed_sets.check(reader, &key.namespace, &object.key.namespace).map_err(|allowed| {
-            Fault::new(
-                "NotAllowed",
-                "parentRef",
-                format!("{key} allows ListenerSets from {allowed}. Its owner can change allowedListeners."),
-            )
-        });
+    // An Ingress answers to allowedRoutes, and has done so before it is lowered.
+    let allowed_sets = if object.key.is_derived() { &Allowed::All } else { &gateway.allowed_sets };
+    let allowed = allowed_sets.check(reader, &key.namespace, &object.key.namespace).map_err(|allowed| {
+        Fault::new(
+            "NotAllowed",
+            "parentRef",
+            format!("{key} allows ListenerSets from {allowed}. Its owner can change allowedListeners."),
+        )
+    });
     let understood = Fault::check_object(object, Some("listeners"));
     let inherited = gateway.refusal.as_ref().map(|_| {
         Fault::new("ParentNotAccepted", "parentRef", format!("{key} is not accepted. See its status."))

@@ -19,7 +19,12 @@ pub(crate) fn status(reader: &Reader<'_>, object: &Object) -> Option<Output> {
         Some(spec) => gateway(reader, object, spec, &summary, listeners),
         None => listener_set(&summary, listeners),
     };
-    Some(Output::status(object, detail))
+    let fact = if let Detail::Gateway { addresses, .. } = &detail {
+        Some(Box::new(Fact::Addresses(addresses.clone())))
+    } else {
+        None
+    };
+    Some(Output { fact, ..Output::status(object, detail) })
 }
 
 struct Summary<'a> {

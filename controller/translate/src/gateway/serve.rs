@@ -24,6 +24,8 @@ pub(crate) struct Verdict {
     pub unresolved: Option<Fault>,
     /// Why it serves nothing.
     pub broken: Option<Fault>,
+    /// If it serves the certificates of Ingresses, the names in its own.
+    pub names: Vec<String>,
 }
 
 impl Listeners {
@@ -45,7 +47,9 @@ pub(crate) fn listeners(reader: &Reader<'_>, object: &Object) -> Option<Output> 
     };
     let mut output = Output::default();
     let mut verdicts = Vec::new();
-    for (index, (listener, spec)) in parent.listeners.iter().zip(specs).enumerate() {
+    for (index, listener) in parent.listeners.iter().enumerate() {
+        let index = listener.model.unwrap_or(index);
+        let spec = specs.get(index)?;
         let mut tls = Tls::default();
         if matches!(listener.protocol, Some(Protocol::Https | Protocol::TlsTerminate)) {
             tls.resolve_certificates(reader, &object.key, index, spec);
@@ -72,6 +76,13 @@ pub(crate) fn listeners(reader: &Reader<'_>, object: &Object) -> Option<Output> 
                 tls.unresolved.iter().chain(&guards.unresolved).chain(&listener.invalid_kinds),
             ),
             conflict,
+            names: tls
+                .certificates
+                .iter()
+                .filter(|_| listener.borrows)
+                .filter_map(ir::Certificate::leaf)
+                .flat_map(|leaf| leaf.names)
+                .collect(),
         };
         if let (Some(protocol), None) = (listener.protocol, &verdict.conflict) {
             let closed = verdict.broken.is_some();
@@ -79,6 +90,7 @@ pub(crate) fn listeners(reader: &Reader<'_>, object: &Object) -> Option<Output> 
                 certificates: if closed { Vec::new() } else { tls.certificates },
                 client_validation: tls.validation.filter(|_| !closed),
                 closed,
+                borrows: listener.borrows,
                 ..ir::Listener::new(listener.port, protocol, listener.hostname.clone())
             };
             guards.lower(reader, &parent.gateway, conflicts, listener, &mut lowered, &mut output.claims);
@@ -91,6 +103,7 @@ pub(crate) fn listeners(reader: &Reader<'_>, object: &Object) -> Option<Output> 
         verdicts.push(verdict);
     }
     if object.key.kind == Kind::ListenerSet
+        && !object.key.is_derived()
         && parent.refusal.is_none()
         && verdicts.iter().any(|each| each.broken.is_none())
     {

@@ -77,6 +77,14 @@ pub(crate) fn effective<'a>(
     Some(&Policy::read(reader, holder(reader, kind, target, section)?)?.setting)
 }
 
+/// Whether any BackendPolicy of a section or its backend does, even one that gives way to another.
+pub(crate) fn asks_for_tls(reader: &Reader<'_>, target: &Key, section: Option<&str>) -> bool {
+    let all = [section, None]
+        .into_iter()
+        .flat_map(|section| naming(reader, target, section, |kind| kind == Kind::BackendPolicy));
+    all.filter_map(|key| Policy::read(reader, key)).any(|policy| policy.asks_for_tls)
+}
+
 /// Adds the inherited policies of exactly this target and section to those `above` it: every
 /// AccessPolicy, and the oldest of each other kind.
 pub(crate) fn attached(reader: &Reader<'_>, above: &[Key], target: &Key, section: Option<&str>) -> Vec<Key> {

@@ -49,8 +49,7 @@ pub(crate) fn validation(
     if rustls::pki_types::DnsName::try_from(spec.hostname.as_str()).is_err() {
         return Err(invalid(format!("{field}.hostname"), "it must be a DNS name."));
     }
-    let mut tls =
-        BackendTls { hostname: spec.hostname.clone(), authorities, dns_names: Vec::new(), uris: Vec::new() };
+    let mut tls = BackendTls { hostname: spec.hostname.clone(), authorities, ..BackendTls::default() };
     for (index, name) in spec.subject_alt_names.iter().enumerate() {
         match (name.r#type.as_str(), &name.hostname, &name.uri) {
             ("Hostname", Some(name), None) if hostname::is_valid(name) => tls.dns_names.push(name.clone()),

@@ -22,6 +22,7 @@ pub(crate) struct Balancing {
     pub policy: ir::BackendPolicy,
     pub session: Option<Session>,
     pub locality: Option<LocalityMode>,
+    pub http2: Option<bool>,
     /// Each with its port.
     pub fallback: Vec<(Key, Option<u16>)>,
 }
@@ -36,7 +37,8 @@ pub(super) fn lower(reader: &Reader<'_>, key: &Key, spec: &BackendPolicySpec) ->
             resolve(false).err().filter(|_| resolve(true).is_err())
         })
         .collect();
-    let policy = Policy::new(balancing.map(|balancing| Setting::Balancing(Box::new(balancing))));
+    let mut policy = Policy::new(balancing.map(|balancing| Setting::Balancing(Box::new(balancing))));
+    policy.asks_for_tls = spec.unverified_tls == Some(true);
     if spec.fallback.is_some() { policy.resolving(&faults) } else { policy }
 }
 
@@ -82,6 +84,7 @@ fn balancing(key: &Key, spec: &BackendPolicySpec) -> Result<Balancing, Fault> {
         policy,
         session: session.transpose()?,
         locality: locality.mode,
+        http2: spec.protocol.map(|version| version == spec::HttpVersion::Http2),
         fallback: fallback.collect::<Result<_, _>>()?,
     })
 }
@@ -106,14 +109,22 @@ fn algorithm(balancer: &LoadBalancer) -> Result<Algorithm, Fault> {
 
 fn hash_on(spec: &spec::HashOn) -> Result<HashOn, Fault> {
     let is_name = |name: &String| name.parse::<HeaderName>().is_ok();
-    match (&spec.header, &spec.cookie, &spec.query_param, spec.client_ip.unwrap_or(false)) {
-        (Some(name), None, None, false) if is_name(name) => Ok(HashOn::Header(name.clone())),
-        (None, Some(name), None, false) if is_name(name) => Ok(HashOn::Cookie(name.clone())),
-        (None, None, Some(name), false) => Ok(HashOn::Query(name.clone())),
-        (None, None, None, true) => Ok(HashOn::Client),
-        _ => {
-            Err(invalid("loadBalancer.hashOn", "set exactly one of header, cookie, queryParam and clientIP."))
-        }
+    match (
+        &spec.header,
+        &spec.cookie,
+        &spec.query_param,
+        spec.client_ip == Some(true),
+        spec.request_uri == Some(true),
+    ) {
+        (Some(name), None, None, false, false) if is_name(name) => Ok(HashOn::Header(name.clone())),
+        (None, Some(name), None, false, false) if is_name(name) => Ok(HashOn::Cookie(name.clone())),
+        (None, None, Some(name), false, false) => Ok(HashOn::Query(name.clone())),
+        (None, None, None, true, false) => Ok(HashOn::Client),
+        (None, None, None, false, true) => Ok(HashOn::Target),
+        _ => Err(invalid(
+            "loadBalancer.hashOn",
+            "set exactly one of header, cookie, queryParam, clientIP and requestURI.",
+        )),
     }
 }
 

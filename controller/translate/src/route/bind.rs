@@ -1,7 +1,7 @@
 //! Binding is bidirectional: the route names listeners, and they must want it.
 
 use propylon_crds::Key;
-use propylon_crds::spec::{ParentRef, Route};
+use propylon_crds::spec::ParentRef;
 
 use crate::engine::reader::Reader;
 use crate::fault::Fault;
@@ -10,10 +10,10 @@ use crate::hostname;
 
 /// The listeners of one parent that the route attaches to. The fault is that of the last sieve
 /// that any listener reached.
-pub(super) fn listeners<'a>(
+pub(crate) fn listeners<'a>(
     reader: &Reader<'_>,
     route_key: &Key,
-    route: &Route,
+    hostnames: &[String],
     reference: &ParentRef,
     key: &Key,
     parent: &'a Parent,
@@ -49,8 +49,7 @@ pub(super) fn listeners<'a>(
 
     sieve(allowing, |listener| match &listener.hostname {
         Some(own)
-            if !route.hostnames.is_empty()
-                && !route.hostnames.iter().any(|name| hostname::intersect(own, name)) =>
+            if !hostnames.is_empty() && !hostnames.iter().any(|name| hostname::intersect(own, name)) =>
         {
             Err(format!("serves {own}"))
         }

@@ -51,6 +51,7 @@ impl Lower for HttpMatch {
         }
         Ok(Match {
             path: path(&self.path, &format!("{field}.path"), regexes)?,
+            labels: None,
             grpc_method: None,
             method: self.method.clone(),
             headers: headers(&self.headers, field, regexes)?,

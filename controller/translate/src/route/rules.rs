@@ -43,7 +43,7 @@ impl<'a> Lowering<'a> {
     pub fn run(reader: &'a Reader<'a>, object: &'a Object, route: &Route) -> Lowered {
         let lowering = Self { reader, object, unresolved: Vec::new(), uses: BTreeSet::new() };
         let whole = check_route(object, route);
-        match &route.rules {
+        let mut lowered = match &route.rules {
             Rules::Http(rules) => lowering.rules(whole, rules),
             Rules::Grpc(rules) => lowering.rules(whole, rules),
             Rules::Stream(rules) if rules.len() > 1 => lowering.rules(
@@ -51,7 +51,11 @@ impl<'a> Lowering<'a> {
                 rules,
             ),
             Rules::Stream(rules) => lowering.rules(whole, rules),
-        }
+        };
+        let wildcard = route.hostnames.iter().find(|name| route.one_label && name.starts_with('*'));
+        let labels = wildcard.and_then(|name| name.split('.').count().try_into().ok());
+        lowered.rules.iter_mut().flat_map(|rule| &mut rule.matches).for_each(|each| each.labels = labels);
+        lowered
     }
 
     fn rules<M: Lower>(mut self, whole: Result<(), Fault>, specs: &[Rule<M>]) -> Lowered {

@@ -457,3 +457,39 @@ metadata: {name: scrub, namespace: apps}
 spec:
   targetRefs: [{group: gateway.networking.k8s.io, kind: HTTPRoute, name: two}]
   extensions: [{backendRef: {name: web, port: 80}}]
+---
+kind: IngressClass
+metadata: {name: ours, annotations: {ingressclass.kubernetes.io/is-default-class: "true"}}
+spec:
+  controller: propylon.dev/gateway-controller
+  parameters: {apiGroup: gateway.networking.k8s.io, kind: Gateway, namespace: infra, name: main}
+---
+kind: IngressClass
+metadata: {name: ours, annotations: {propylon.dev/compatibility: ingress-nginx}}
+spec:
+  controller: propylon.dev/gateway-controller
+---
+kind: Ingress
+metadata: {name: old, namespace: apps}
+spec:
+  rules: [{host: old.example.com, http: {paths: [{path: /, pathType: Prefix, backend: {service: {name: web, port: {name: http}}}}]}}]
+---
+kind: Ingress
+metadata: {name: old, namespace: apps, annotations: {nginx.ingress.kubernetes.io/ssl-passthrough: "true", nginx.ingress.kubernetes.io/auth-url: "https://a.allowed.example"}}
+spec:
+  ingressClassName: ours
+  defaultBackend: {service: {name: web, port: {number: 80}}}
+  rules: [{host: old.example.com, http: {paths: [{path: /a/, pathType: Prefix, backend: {service: {name: web, port: {number: 80}}}}]}}]
+---
+kind: Ingress
+metadata: {name: secure}
+spec:
+  ingressClassName: ours
+  tls: [{hosts: [old.example.com], secretName: cert}]
+---
+kind: Ingress
+metadata: {name: secure, annotations: {nginx.ingress.kubernetes.io/use-regex: "true", nginx.ingress.kubernetes.io/affinity: cookie}}
+spec:
+  ingressClassName: ours
+  tls: [{secretName: cert}]
+  rules: [{host: "*.example.com", http: {paths: [{path: /(a), pathType: ImplementationSpecific, backend: {service: {name: absent, port: {number: 80}}}}]}}]

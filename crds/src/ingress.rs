@@ -1,0 +1,58 @@
+//! Ingress and IngressClass.
+
+use std::collections::BTreeSet;
+
+use k8s_openapi::api::networking::v1::{IngressClassParametersReference, IngressClassSpec, IngressSpec};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+
+use crate::core::Labels;
+
+/// What ingress-nginx's annotations start with, now and before 0.9.
+pub const NGINX_PREFIX: &str = "nginx.ingress.kubernetes.io/";
+pub const OLD_PREFIX: &str = "ingress.kubernetes.io/";
+/// On a class, with the value `ingress-nginx`, it adds what that controller does unasked.
+pub const COMPATIBILITY: &str = "propylon.dev/compatibility";
+pub const IS_DEFAULT: &str = "ingressclass.kubernetes.io/is-default-class";
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Ingress {
+    /// From the spec, or else from the old annotation.
+    pub class: Option<String>,
+    /// Only those with one of the two prefixes.
+    pub annotations: Labels,
+    pub spec: IngressSpec,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct IngressClass {
+    pub controller: String,
+    pub parameters: Option<IngressClassParametersReference>,
+    pub is_default: bool,
+    pub compatibility: Option<String>,
+}
+
+impl Ingress {
+    pub(crate) fn new(metadata: &ObjectMeta, spec: IngressSpec) -> Self {
+        let mut annotations = metadata.annotations.clone().unwrap_or_default();
+        let class = spec.ingress_class_name.clone().or(annotations.remove("kubernetes.io/ingress.class"));
+        annotations.retain(|name, _| name.starts_with(NGINX_PREFIX) || name.starts_with(OLD_PREFIX));
+        Self { class, annotations, spec }
+    }
+
+    /// Those of its rules. The empty one is any host.
+    pub fn rule_hosts(&self) -> BTreeSet<&str> {
+        self.spec.rules.iter().flatten().map(|rule| rule.host.as_deref().unwrap_or_default()).collect()
+    }
+}
+
+impl IngressClass {
+    pub(crate) fn new(metadata: &ObjectMeta, spec: IngressClassSpec) -> Self {
+        let annotation = |name| metadata.annotations.as_ref()?.get(name).cloned();
+        Self {
+            controller: spec.controller.unwrap_or_default(),
+            parameters: spec.parameters,
+            is_default: annotation(IS_DEFAULT).is_some_and(|value| value == "true"),
+            compatibility: annotation(COMPATIBILITY),
+        }
+    }
+}

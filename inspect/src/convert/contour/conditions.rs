@@ -1,0 +1,94 @@
+//! The conditions of includes and routes, as a match.
+
+use propylon_translate::draft::tidy;
+use regex_syntax::escape;
+use serde_json::{Value, json};
+
+use super::unread::Unread;
+
+#[derive(Clone, Default)]
+pub(super) struct Conditions {
+    /// The prefixes so far, joined.
+    pub prefix: String,
+    /// What follows them, if the path is exact or a regex.
+    end: Option<(&'static str, String)>,
+    headers: Vec<Value>,
+    query: Vec<Value>,
+}
+
+fn join(prefix: &str, rest: &str) -> String {
+    if rest.starts_with('/') {
+        format!("{}{rest}", prefix.trim_end_matches('/'))
+    } else {
+        format!("{prefix}{rest}")
+    }
+}
+
+impl Conditions {
+    /// With those of an include or a route. `None` if no match can say them, and then it is left out.
+    pub fn and(&self, holder: &mut Unread) -> Option<Self> {
+        let mut all = self.clone();
+        let is_whole =
+            holder.list("conditions").into_iter().all(|mut condition| all.add(&mut condition).is_some());
+        if !is_whole || holder.has("conditions") {
+            holder.say("conditions", "no match can say one of them, so all that they lead to is left out. Its requests go to the next rule that matches.");
+            holder.abandon();
+            return None;
+        }
+        Some(all)
+    }
+
+    fn add(&mut self, condition: &mut Unread) -> Option<()> {
+        let mut known = false;
+        if let Some(prefix) = condition.text("prefix") {
+            (self.prefix, known) = (join(&self.prefix, &prefix), true);
+        }
+        for (field, sort) in [("exact", "Exact"), ("regex", "RegularExpression")] {
+            if let Some(text) = condition.text(field) {
+                (self.end, known) = (Some((sort, text)), true);
+            }
+        }
+        for (field, all) in [("header", &mut self.headers), ("queryParameter", &mut self.query)] {
+            if condition.has(field) {
+                let each = named(&mut condition.child(field))?;
+                // Of two with one name, a match reads only the first.
+                let name = |each: &Value| each.get("name").and_then(Value::as_str).map(str::to_lowercase);
+                all.iter().all(|other| name(other) != name(&each)).then(|| all.push(each))?;
+                known = true;
+            }
+        }
+        known.then_some(())
+    }
+
+    pub fn is_prefix(&self) -> bool {
+        self.end.is_none()
+    }
+
+    pub fn to_match(&self) -> Value {
+        let (sort, value) = match &self.end {
+            Some((sort @ "Exact", path)) => (*sort, join(&self.prefix, path)),
+            Some((sort, pattern)) => (*sort, join(&escape(&self.prefix), pattern)),
+            None => ("PathPrefix", format!("/{}", self.prefix.trim_matches('/'))),
+        };
+        tidy(
+            json!({"path": {"type": sort, "value": value}, "headers": self.headers, "queryParams": self.query}),
+        )
+    }
+}
+
+/// That of a header or a parameter.
+fn named(condition: &mut Unread) -> Option<Value> {
+    let (name, any_case) = (condition.text("name")?, condition.flag("ignoreCase"));
+    if !any_case && let Some(value) = condition.text("exact") {
+        return Some(json!({"name": name, "value": value}));
+    }
+    let forms = [("exact", "", ""), ("prefix", "", ".*"), ("suffix", ".*", ""), ("contains", ".*", ".*")];
+    let literal = forms
+        .into_iter()
+        .find_map(|(field, start, end)| Some(format!("{start}{}{end}", escape(&condition.text(field)?))));
+    let pattern = literal.map(|pattern| if any_case { format!("(?i){pattern}") } else { pattern });
+    let pattern = pattern
+        .or_else(|| condition.text("regex"))
+        .or_else(|| condition.flag("present").then(|| ".*".into()))?;
+    Some(json!({"name": name, "type": "RegularExpression", "value": pattern}))
+}

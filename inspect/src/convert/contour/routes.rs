@@ -1,0 +1,194 @@
+//! The routes of an HTTPProxy, as rules with their policies.
+
+use std::collections::BTreeSet;
+
+use propylon_crds::Kind;
+use propylon_translate::draft::{Drafts, Fields, Group, fields, filter, tidy};
+use serde_json::{Value, json};
+
+use super::conditions::Conditions;
+use super::unread::Unread;
+use super::{access, backends};
+
+/// What a root's `virtualhost` says for all its routes.
+pub(super) struct Host {
+    pub name: String,
+    /// To HTTPS.
+    pub redirects: bool,
+    pub is_refused: bool,
+    pub access: Fields,
+    cors: Option<Value>,
+}
+
+/// What one proxy comes to, under one root.
+#[derive(Default)]
+pub(super) struct Part {
+    pub drafts: Drafts,
+    pub groups: Vec<Group>,
+    /// The matches that are for HTTPS alone.
+    pub secure: Vec<Value>,
+}
+
+impl Host {
+    pub fn read(host: &mut Unread) -> Self {
+        Self {
+            name: host.text("fqdn").unwrap_or_default().to_lowercase(),
+            redirects: false,
+            is_refused: host.guards(&["authorization", "jwtProviders"]),
+            access: access(host),
+            cors: host.has("corsPolicy").then(|| cors(host.child("corsPolicy"))),
+        }
+    }
+}
+
+fn cors(mut policy: Unread) -> Value {
+    let is_plain = |origin: &String| {
+        origin == "*" || origin.starts_with("http") && !origin.contains(['\\', '(', '[', '*', '|', '?', '+'])
+    };
+    let (origins, regexes): (Vec<_>, Vec<_>) = policy.texts("allowOrigin").into_iter().partition(is_plain);
+    if !regexes.is_empty() {
+        policy.say(
+            "allowOrigin",
+            &format!("{regexes:?} are regexes, and are left out. An origin may have a wildcard."),
+        );
+    }
+    let settings = json!({
+        "allowOrigins": origins,
+        "allowMethods": policy.texts("allowMethods"),
+        "allowHeaders": policy.texts("allowHeaders"),
+        "exposeHeaders": policy.texts("exposeHeaders"),
+        "allowCredentials": policy.flag("allowCredentials").then_some(true),
+        "maxAge": policy.millis("maxAge").map(|millis| (millis / 1000).max(1)),
+    });
+    filter("CORS", "cors", &tidy(settings))
+}
+
+impl Part {
+    pub fn add(&mut self, mut route: Unread, above: &Conditions, host: &Host) {
+        let Some(conditions) = above.and(&mut route) else { return };
+        let each = conditions.to_match();
+        match conditions.prefix.as_str() {
+            prefix if !conditions.is_prefix() || prefix.trim_matches('/').is_empty() => {}
+            prefix if prefix.ends_with('/') => route.say(
+                "conditions",
+                &format!("the prefix {prefix} now matches {} too.", prefix.trim_end_matches('/')),
+            ),
+            prefix => route.say(
+                "conditions",
+                &format!("the prefix {prefix} now matches whole segments, so not {prefix}x."),
+            ),
+        }
+        if !route.flag("permitInsecure") && host.redirects {
+            self.secure.push(each.clone());
+        }
+        if route.guards(&["authPolicy", "jwtVerificationPolicy"]) || host.is_refused {
+            route.abandon();
+            return self.groups.push(Group { rules: vec![json!({"matches": [each]})], ..Group::default() });
+        }
+        // Every route may upgrade.
+        route.flag("enableWebsockets");
+        let (backends, mirrors) = backends::read(&mut route, &mut self.drafts, true);
+        let (edits, hostname) = header_filters(&mut route);
+        let rewrite = tidy(json!({"hostname": hostname, "path": prefix_rewrite(&mut route, &conditions)}));
+        let rewrite = (rewrite != json!({})).then(|| filter("URLRewrite", "urlRewrite", &rewrite));
+        let redirect =
+            route.has("requestRedirectPolicy").then(|| redirect(route.child("requestRedirectPolicy")));
+        let filters: Vec<_> =
+            host.cors.iter().cloned().chain(edits).chain(redirect.or(rewrite)).chain(mirrors).collect();
+
+        let (mut timeouts, mut retry, mut respond) =
+            (route.child("timeoutPolicy"), route.child("retryPolicy"), route.child("directResponsePolicy"));
+        let limits = json!({"request": timeouts.duration("response"), "backendRequest": retry.duration("perTryTimeout")});
+        let shaping = fields(json!({
+            "idleTimeout": timeouts.duration("idle"),
+            "retry": retries(&mut retry),
+            "respond": {"status": respond.number("statusCode"), "body": respond.text("body")},
+        }));
+        let access =
+            Some(access(&mut route)).filter(|own| !own.is_empty()).unwrap_or_else(|| host.access.clone());
+        let policies = [(Kind::RoutePolicy, shaping), (Kind::AccessPolicy, access)]
+            .into_iter()
+            .filter(|(_, fields)| !fields.is_empty());
+        let rule =
+            json!({"matches": [each], "filters": filters, "backendRefs": backends, "timeouts": limits});
+        self.groups.push(Group { origin: String::new(), rules: vec![rule], policies: policies.collect() });
+    }
+}
+
+/// Of a route or a service, and apart from them the Host that it sets.
+pub(super) fn header_filters(holder: &mut Unread) -> (Vec<Value>, Option<String>) {
+    let (mut filters, mut hostname) = (Vec::new(), None);
+    for (field, sort, own) in [
+        ("requestHeadersPolicy", "RequestHeaderModifier", "requestHeaderModifier"),
+        ("responseHeadersPolicy", "ResponseHeaderModifier", "responseHeaderModifier"),
+    ] {
+        let (mut policy, mut set) = (holder.child(field), Vec::new());
+        for mut header in policy.list("set") {
+            let (name, value) =
+                (header.text("name").unwrap_or_default(), header.text("value").unwrap_or_default());
+            if value.matches('%').count() > 1 {
+                header.say("value", "it has one of Envoy's variables, and is left out.");
+            } else if name.eq_ignore_ascii_case("host") && field == "requestHeadersPolicy" {
+                hostname = Some(value);
+            } else {
+                set.push(json!({"name": name, "value": value}));
+            }
+        }
+        let edits = tidy(json!({"set": set, "remove": policy.texts("remove")}));
+        filters.extend((edits != json!({})).then(|| filter(sort, own, &edits)));
+    }
+    (filters, hostname)
+}
+
+fn replace_prefix(prefix: &str) -> Value {
+    json!({"type": "ReplacePrefixMatch", "replacePrefixMatch": prefix})
+}
+
+/// The replacement for the prefix that the includes come to, or else the one for any.
+fn prefix_rewrite(route: &mut Unread, conditions: &Conditions) -> Option<Value> {
+    let entries = conditions.is_prefix().then(|| route.child("pathRewritePolicy").list("replacePrefix"))?;
+    let all: Vec<_> =
+        entries.into_iter().map(|mut entry| (entry.text("prefix"), entry.text("replacement"))).collect();
+    let own = all.iter().find(|(prefix, _)| prefix.as_ref() == Some(&conditions.prefix));
+    own.or(all.iter().find(|(prefix, _)| prefix.is_none()))?.1.as_deref().map(replace_prefix)
+}
+
+fn redirect(mut policy: Unread) -> Value {
+    let whole = policy.text("path").map(|path| json!({"type": "ReplaceFullPath", "replaceFullPath": path}));
+    let settings = json!({
+        "scheme": policy.text("scheme"),
+        "hostname": policy.text("hostname"),
+        "port": policy.number("port"),
+        "statusCode": policy.number("statusCode"),
+        "path": whole.or_else(|| policy.text("prefix").as_deref().map(replace_prefix)),
+    });
+    filter("RequestRedirect", "requestRedirect", &tidy(settings))
+}
+
+fn retries(policy: &mut Unread) -> Option<Value> {
+    if !["count", "retryOn", "retriableStatusCodes"].iter().any(|field| policy.has(field)) {
+        return None;
+    }
+    let attempts = policy.number("count").filter(|count| *count != 0).unwrap_or(1).max(0);
+    let causes = Some(policy.texts("retryOn"))
+        .filter(|causes| !causes.is_empty())
+        .unwrap_or_else(|| vec!["5xx".into()]);
+    let mut codes = BTreeSet::<u16>::new();
+    for cause in causes {
+        match cause.as_str() {
+            "5xx" => codes.extend(500..=511),
+            "gateway-error" => codes.extend(502..=504),
+            "retriable-4xx" => codes.extend([409]),
+            "retriable-status-codes" => codes.extend(
+                policy
+                    .take("retriableStatusCodes", |all| serde_json::from_value::<Vec<u16>>(all.clone()).ok())
+                    .into_iter()
+                    .flatten(),
+            ),
+            // Any retry covers these.
+            "connect-failure" | "refused-stream" | "reset" | "reset-before-request" => {}
+            _ => policy.say("retryOn", &format!("{cause:?} is not carried over.")),
+        }
+    }
+    Some(json!({"attempts": attempts, "codes": codes}))
+}
