@@ -58,6 +58,14 @@ fn it_prints_what_a_person_would_write_and_lists_what_is_left() {
 }
 
 #[test]
+fn every_object_of_a_conversion_is_accepted() {
+    let folder = Folder::of(&[include_str!("../../conformance/operation/testdata/ingress-nginx.yaml")]);
+    let printed = folder.run("convert -f in");
+    printed.lacks("needs mending").lacks("Requests such as");
+    folder.with("new/all.yaml", printed.out).run("check -f new --assume-present").says(0, &["0 errors"]);
+}
+
+#[test]
 fn diff_proves_a_migration_on_a_log_and_finds_a_slip() {
     let folder = Folder::of(&[&shop()]);
     let line = |path| {

@@ -278,6 +278,16 @@ fn identify(api_version: &str, name: &str) -> Result<Option<(Kind, &'static Sche
             ))
             .in_field("kind"))
         }
+        None if group == Kind::Ingress.group()
+            && !["NetworkPolicy", "IPAddress", "ServiceCIDR"].contains(&name) =>
+        {
+            tracing::warn!(
+                kind = name,
+                group,
+                "it is passed over: its group has no such kind. Is it an Ingress?"
+            );
+            Ok(None)
+        }
         _ => Ok(None),
     }
 }

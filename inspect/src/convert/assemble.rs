@@ -80,8 +80,7 @@ pub(super) fn manifests(plan: &mut Plan, world: &World) -> Vec<Value> {
             let is_main = clusters.len() == 1 || named == 1 && !first.is_empty();
             let stem =
                 slug(&if is_main { source.name.clone() } else { format!("{}-{}", source.name, slug(first)) });
-            let parents: Vec<_> =
-                cluster.parents.iter().map(|parent| draft::parent(parent, &source.namespace)).collect();
+            let parents: Vec<_> = cluster.parents.iter().collect();
             parents
                 .chunks(PARENTS)
                 .for_each(|parents| assembly.add_drafts(source, &stem, cluster, parents, plan));
@@ -146,18 +145,31 @@ impl Assembly<'_> {
         sets
     }
 
+    /// False only for a set that is made here, and has no listener for the host.
+    fn admits(&self, parent: &Key, host: &str) -> bool {
+        let listeners = self.made.get(parent).and_then(|set| set.get("listeners")?.as_array());
+        let is_for_it = |listener: &Value| {
+            overlap(listener.get("hostname").and_then(Value::as_str).unwrap_or_default(), host)
+        };
+        listeners.is_none_or(|all| all.iter().any(is_for_it))
+    }
+
     fn add_drafts(
         &mut self,
         source: &Source,
         stem: &str,
         cluster: &Cluster<'_>,
-        parents: &[Value],
+        parents: &[&Key],
         plan: &mut Plan,
     ) {
         let parts: Vec<_> = cluster.drafts.iter().map(|draft| (draft.kind, draft.suffix.as_str())).collect();
         let stem = self.free(&source.namespace, stem, &parts);
         for draft in cluster.drafts {
-            let spec = draft.spec(&stem, &cluster.hosts, parents);
+            // A route for another host than its cluster's has no place on most of that one's sets.
+            let own = draft.spec.pointer("/hostnames/0").and_then(Value::as_str);
+            let parents = parents.iter().filter(|parent| own.is_none_or(|host| self.admits(parent, host)));
+            let parents: Vec<_> = parents.map(|parent| draft::parent(parent, &source.namespace)).collect();
+            let spec = draft.spec(&stem, &cluster.hosts, &parents);
             if matches!(draft.kind, Kind::BackendPolicy | Kind::HealthCheckPolicy | Kind::BackendTlsPolicy) {
                 let target = spec.pointer("/targetRefs/0").cloned().unwrap_or_default();
                 if let Some(first) =
