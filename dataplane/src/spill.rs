@@ -2,10 +2,10 @@
 //!
 //! A read that fills its buffer costs two more: one for the rest, and one to learn that nothing follows.
 
-use std::cell::RefCell;
+use std::cell::Cell;
 use std::io;
 use std::pin::Pin;
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll};
 
 use bytes::BytesMut;
 use tokio::io::{AsyncRead, ReadBuf};
@@ -19,13 +19,17 @@ pub(crate) fn poll_read(
     buffer: &mut ReadBuf<'_>,
     spill: &mut BytesMut,
 ) -> Poll<io::Result<bool>> {
-    thread_local!(static SCRATCH: RefCell<Vec<u8>> = RefCell::new(vec![0; SIZE]));
-    SCRATCH.with_borrow_mut(|scratch| {
-        let mut scratch = ReadBuf::new(scratch);
-        ready!(Pin::new(socket).poll_read(cx, &mut scratch))?;
+    // It is taken, not borrowed, since the socket may be one that reads through here too.
+    thread_local!(static SPARE: Cell<Vec<u8>> = const { Cell::new(Vec::new()) });
+    let mut memory = SPARE.take();
+    memory.reserve_exact(SIZE);
+    let mut scratch = ReadBuf::uninit(memory.spare_capacity_mut());
+    let polled = Pin::new(socket).poll_read(cx, &mut scratch).map_ok(|()| {
         let (given, rest) = scratch.filled().split_at(scratch.filled().len().min(buffer.remaining()));
         buffer.put_slice(given);
         spill.extend_from_slice(rest);
-        Poll::Ready(Ok(scratch.remaining() == 0))
-    })
+        scratch.remaining() == 0
+    });
+    SPARE.set(memory);
+    polled
 }

@@ -161,8 +161,13 @@ impl Wire {
     /// Up to `most` of what has arrived, and nothing at the connection's end.
     pub fn poll_take(&self, cx: &mut Context<'_>, most: usize) -> Poll<io::Result<Bytes>> {
         let State { socket, unread, .. } = &mut *self.0.lock();
-        if unread.is_empty() {
+        if unread.is_empty() && socket.is_plain() {
             ready!(spill::poll_read(socket, cx, &mut ReadBuf::new(&mut []), unread))?;
+        } else if unread.is_empty() {
+            // TLS has read ahead already, and gives a record at a time.
+            let mut record = BytesMut::with_capacity(most.min(BATCH));
+            ready!(poll_read_buf(Pin::new(socket), cx, &mut record))?;
+            *unread = record;
         }
         let taken = if unread.len() > most { unread.split_to(most) } else { std::mem::take(unread) };
         Poll::Ready(Ok(taken.freeze()))

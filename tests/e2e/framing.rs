@@ -210,3 +210,31 @@ async fn a_large_response_gives_the_client_nothing_past_its_length_and_never_loo
     let ((), rest) = tokio::join!(short, client.rest());
     assert!(rest.starts_with("HTTP/1.1 200") && rest.ends_with(&format!("\r\n\r\n{body}")));
 }
+
+#[tokio::test]
+async fn a_body_of_any_size_arrives_whole_over_every_pair_of_transports() {
+    let authority = Authority::new();
+    let identity = authority.issue(&["plain.test", "secure.test"]);
+    let (plain, secure) =
+        (Backend::start("plain").await, Backend::start_tls("secure", identity.server(None)).await);
+    let proxy = Proxy::serve(&[
+        &(gateway(&[HTTP_LISTENER, HTTPS_LISTENER]) + &identity.secret("cert")),
+        &(host_route("plain", "plain.test", "plain") + &plain.service()),
+        &(host_route("secure", "secure.test", "secure") + &secure.service()),
+        &policy("BackendPolicy", "secure", "unverifiedTLS: true"),
+    ])
+    .await;
+    let whole = bulk();
+    for (version, host) in
+        VERSIONS.into_iter().flat_map(|version| [(version, "plain.test"), (version, "secure.test")])
+    {
+        for mut client in
+            [proxy.client(version).await, authority.dialer().client(&proxy, host, version).await]
+        {
+            for body in [1, 4000, 16_384, 70_000, whole.len()].map(|size| whole.split_at(size).0) {
+                let reply = client.send(post(&format!("{host}/echo"), body.to_owned())).await;
+                assert!(reply.body == body, "{} bytes to {host} over {version:?}", body.len());
+            }
+        }
+    }
+}
