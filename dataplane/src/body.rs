@@ -77,9 +77,6 @@ pub(crate) trait Sink {
 
 pub(crate) trait Borrower {
     fn write(&mut self, data: &[u8]) -> Result<(), Broken>;
-    fn can_splice(&self) -> bool;
-    /// As [`Splice::poll`](crate::splice::Splice::poll). From the first call on, the source answers for the body's length.
-    fn poll_splice(&mut self, cx: &mut Context<'_>, from: &Wire, most: usize) -> Poll<Result<usize, Side>>;
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

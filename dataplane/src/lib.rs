@@ -16,7 +16,6 @@
 mod body;
 mod config;
 mod connection;
-mod counted;
 mod fields;
 mod gateway;
 mod http;
@@ -28,7 +27,6 @@ pub mod rehearsal;
 pub mod router;
 mod share;
 mod spill;
-mod splice;
 mod stream;
 pub mod subscription;
 mod telemetry;

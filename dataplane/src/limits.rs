@@ -27,7 +27,7 @@ pub const HTTP2_STREAM_WINDOW: u32 = 256 * 1024;
 /// A connection whose client cancels more streams than this in a second is closed.
 pub const HTTP2_CANCELS_PER_SECOND: u32 = 2 * HTTP2_STREAMS;
 pub const CONNECTIONS: usize = 100_000;
-/// For streams and large responses to splice through, in the whole process.
+/// For streams to splice through, in the whole process.
 pub const PIPES: usize = 64;
 
 /// For TCP and TLS together.

@@ -7,6 +7,7 @@ pub(crate) mod udp;
 use std::net::IpAddr;
 use std::sync::Arc;
 
+pub(crate) use self::flow::Pipes;
 use crate::config::{Listener, Rule};
 use crate::http::Failure;
 use crate::http::policy::Chain;

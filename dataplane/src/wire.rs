@@ -10,7 +10,7 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
-use bytes::{Buf, Bytes, BytesMut};
+use bytes::{Buf, BytesMut};
 use parking_lot::Mutex;
 use pingora_core::protocols::raw_connect::ProxyDigest;
 use pingora_core::protocols::{self as pingora, SocketDigest, TimingDigest};
@@ -158,21 +158,6 @@ impl Wire {
         Poll::Ready(Ok(chunk))
     }
 
-    /// Up to `most` of what has arrived, and nothing at the connection's end.
-    pub fn poll_take(&self, cx: &mut Context<'_>, most: usize) -> Poll<io::Result<Bytes>> {
-        let State { socket, unread, .. } = &mut *self.0.lock();
-        if unread.is_empty() && socket.is_plain() {
-            ready!(spill::poll_read(socket, cx, &mut ReadBuf::new(&mut []), unread))?;
-        } else if unread.is_empty() {
-            // TLS has read ahead already, and gives a record at a time.
-            let mut record = BytesMut::with_capacity(most.min(BATCH));
-            ready!(poll_read_buf(Pin::new(socket), cx, &mut record))?;
-            *unread = record;
-        }
-        let taken = if unread.len() > most { unread.split_to(most) } else { std::mem::take(unread) };
-        Poll::Ready(Ok(taken.freeze()))
-    }
-
     pub fn enqueue(&self, bytes: &[u8]) -> io::Result<()> {
         let state = &mut *self.0.lock();
         let mut rest = bytes;
@@ -215,18 +200,10 @@ impl Wire {
         Ok(())
     }
 
-    /// Lends the socket itself, unless it carries TLS.
+    /// Lends the socket itself, if what passes through it is all that there is to read.
     pub fn bare<T>(&self, action: impl FnOnce(&TcpStream) -> T) -> Option<T> {
         let state = self.0.lock();
-        state.socket.is_plain().then(|| action(state.socket.tcp()))
-    }
-
-    pub fn is_plain(&self) -> bool {
-        self.0.lock().socket.is_plain()
-    }
-
-    pub fn has_unread(&self) -> bool {
-        !self.0.lock().unread.is_empty()
+        (state.socket.is_plain() && state.unread.is_empty()).then(|| action(state.socket.tcp()))
     }
 
     /// The next flush ends by closing our half of the connection.

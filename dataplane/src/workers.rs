@@ -9,7 +9,7 @@ use rustix::process::{Resource, getrlimit, setrlimit};
 use tokio::runtime::{Builder, Handle};
 use tokio::sync::Notify;
 
-use crate::splice::Pipes;
+use crate::stream::Pipes;
 use crate::{limits, upstream};
 
 pub(crate) struct Workers {

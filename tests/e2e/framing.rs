@@ -166,7 +166,7 @@ async fn an_early_answer_reaches_the_client_and_neither_connection_is_used_again
     assert!("start".starts_with(&server.rest().await));
 }
 
-/// Large enough to be spliced, and different in every place.
+/// Larger than every buffer, and different in every place.
 fn bulk() -> String {
     (0..300_000).map(|number| number.to_string()).collect::<Vec<_>>().join(" ")
 }

@@ -4,7 +4,6 @@ use std::future::poll_fn;
 use std::pin::pin;
 use std::task::{Context, Poll, Waker};
 
-use bytes::Bytes;
 use futures::FutureExt;
 use http::{Version, header};
 use pingora_core::ErrorType;
@@ -17,13 +16,11 @@ use super::chunks::Chunks;
 use super::headers::HOP_BY_HOP;
 use super::reply::Reply;
 use super::{Client, Failure, exchange, observe};
-use crate::body::{Borrower, Broken, Frame, Side, Sink, Source, at_once, poll_once};
+use crate::body::{Borrower, Broken, Frame, Sink, Source, at_once, poll_once};
 use crate::connection::Connection;
-use crate::counted::Counted;
 use crate::fields::{self, is_among};
 use crate::limits;
 use crate::listen::Port;
-use crate::splice::Splice;
 use crate::timer::Timer;
 use crate::upstream::orca;
 use crate::wire::Wire;
@@ -34,23 +31,14 @@ struct Http1<'a> {
     wire: &'a Wire,
     port: &'a Port,
     has_body: bool,
-    body: Body,
-    /// Set once the response's body goes past the session.
-    splice: Option<Splice>,
+    /// Set for a chunked body.
+    chunks: Option<Chunks>,
     sent: usize,
     /// The request's framing broke, so nothing after it can be trusted.
     malformed: bool,
     /// Only the close will end the response's body.
     unframed: bool,
     aborted: bool,
-}
-
-/// Who reads a request's body.
-enum Body {
-    /// We do. With what came in the head's last read.
-    Counted(Counted, Bytes),
-    /// The session does, and we check its work if there are chunks.
-    Framed(Option<Chunks>),
 }
 
 pub(crate) async fn serve(wire: Wire, connection: &Connection) {
@@ -63,8 +51,8 @@ pub(crate) async fn serve(wire: Wire, connection: &Connection) {
         session.set_close_on_response_before_downstream_finish(false);
         wire.tap();
         let read = read_head(&mut session, &wire, connection, &mut timer).await;
-        let body = match read.and_then(|begun| begun.then(|| vet(&session, &wire)).transpose()) {
-            Ok(Some(body)) => body,
+        let chunks = match read.and_then(|begun| begun.then(|| vet(&session, &wire.untap())).transpose()) {
+            Ok(Some(chunks)) => chunks,
             Ok(None) => break false,
             Err(failure) => {
                 observe::unreadable(connection, failure);
@@ -72,14 +60,13 @@ pub(crate) async fn serve(wire: Wire, connection: &Connection) {
                 break true;
             }
         };
-        let has_body = matches!(body, Body::Counted(..)) || !session.is_body_done();
+        let has_body = !session.is_body_done();
         let mut client = Http1 {
             session,
             wire: &wire,
             port: &connection.port,
             has_body,
-            body,
-            splice: None,
+            chunks,
             sent: 0,
             malformed: false,
             unframed: false,
@@ -163,22 +150,13 @@ fn classify(error: &pingora_core::Error, too_long: bool) -> Result<Option<usize>
 }
 
 /// Refuses what Pingora would repair or settle, since whatever stands in front of us may have settled it
-/// the other way.
-fn vet(session: &HttpSession, wire: &Wire) -> Result<Body, Failure> {
-    let received = wire.untap();
+/// the other way. For a chunked body, returns the state of its check after the bytes `received` so far.
+fn vet(session: &HttpSession, received: &[u8]) -> Result<Option<Chunks>, Failure> {
     // They differ if Pingora has escaped a space or a control character in the target.
     let head = session.get_headers_raw_bytes();
     let body = received.strip_prefix(&*head).ok_or(Failure::BadRequest)?;
-    let headers = &session.req_header().headers;
-    if let Some(Counted(length @ 1..)) = Counted::of(headers) {
-        let (first, pipelined) = body.split_at(body.len().min(length));
-        if !pipelined.is_empty() {
-            wire.unread(pipelined.into());
-        }
-        return Ok(Body::Counted(Counted(length - first.len()), Bytes::copy_from_slice(first)));
-    }
-    let mut codings = headers.get_all(header::TRANSFER_ENCODING).iter();
-    let Some(coding) = codings.next() else { return Ok(Body::Framed(None)) };
+    let mut codings = session.req_header().headers.get_all(header::TRANSFER_ENCODING).iter();
+    let Some(coding) = codings.next() else { return Ok(None) };
     let is_length =
         |line: &[u8]| line.get(..15).is_some_and(|name| name.eq_ignore_ascii_case(b"content-length:"));
     if !coding.as_bytes().eq_ignore_ascii_case(b"chunked")
@@ -189,7 +167,7 @@ fn vet(session: &HttpSession, wire: &Wire) -> Result<Body, Failure> {
     }
     let mut chunks = Chunks::default();
     chunks.check(body)?;
-    Ok(Body::Framed(Some(chunks)))
+    Ok(Some(chunks))
 }
 
 fn refuse(session: &mut HttpSession, failure: Failure) -> Result<(), Broken> {
@@ -208,19 +186,9 @@ async fn close(wire: &Wire, linger: bool) -> std::io::Result<()> {
 }
 
 impl Http1<'_> {
-    fn is_body_done(&mut self) -> bool {
-        match &self.body {
-            Body::Counted(rest, first) => rest.is_done() && first.is_empty(),
-            Body::Framed(_) => self.session.is_body_done(),
-        }
-    }
-
     fn reuse(mut self) -> Option<Stream> {
-        if self.malformed || !self.session.will_keepalive() || !self.is_body_done() {
+        if self.malformed || !self.session.will_keepalive() || !self.session.is_body_done() {
             return None;
-        }
-        if matches!(self.body, Body::Counted(..)) {
-            return Some(self.wire.for_session());
         }
         let (stream, pipelined) = self.session.reuse().now_or_never()?.ok()??.into_parts();
         if let Some(bytes) = pipelined {
@@ -232,22 +200,15 @@ impl Http1<'_> {
 
 impl Source for Http1<'_> {
     fn poll_frame(&mut self, cx: &mut Context<'_>) -> Poll<Result<Frame, Broken>> {
-        let polled = match &mut self.body {
-            Body::Counted(rest, first) if first.is_empty() => rest.poll_frame(cx, self.wire),
-            Body::Counted(rest, first) => {
-                Poll::Ready(Ok(Frame::of(Some(std::mem::take(first)), rest.is_done())))
-            }
-            Body::Framed(chunks) => {
-                chunks.iter().for_each(|_| self.wire.tap());
-                let polled = poll_once(cx, self.session.read_body_bytes());
-                match chunks.as_mut().map(|chunks| chunks.check(&self.wire.untap())) {
-                    Some(Err(broken)) => Poll::Ready(Err(broken)),
-                    _ => polled.map_ok(|data| Frame::of(data, self.session.is_body_done())),
-                }
-            }
-        };
+        if self.chunks.is_some() {
+            self.wire.tap();
+        }
+        let mut polled = poll_once(cx, self.session.read_body_bytes());
+        if let Some(Err(broken)) = self.chunks.as_mut().map(|chunks| chunks.check(&self.wire.untap())) {
+            polled = Poll::Ready(Err(broken));
+        }
         self.malformed |= matches!(polled, Poll::Ready(Err(_)));
-        polled
+        polled.map_ok(|data| Frame::of(data, self.session.is_body_done()))
     }
 }
 
@@ -258,7 +219,7 @@ impl Sink for Http1<'_> {
 
     fn send(&mut self, frame: Frame) -> Result<(), Broken> {
         self.write(frame.data())?;
-        if frame.is_last() && self.splice.is_none() {
+        if frame.is_last() {
             at_once(self.session.finish_body())?;
         }
         Ok(())
@@ -276,24 +237,7 @@ impl Sink for Http1<'_> {
 impl Borrower for Http1<'_> {
     fn write(&mut self, data: &[u8]) -> Result<(), Broken> {
         self.sent += data.len();
-        match self.splice {
-            _ if data.is_empty() => Ok(()),
-            Some(_) => Ok(self.wire.enqueue(data)?),
-            None => at_once(self.session.write_body(data)).map(drop),
-        }
-    }
-
-    fn can_splice(&self) -> bool {
-        self.wire.is_plain()
-    }
-
-    fn poll_splice(&mut self, cx: &mut Context<'_>, from: &Wire, most: usize) -> Poll<Result<usize, Side>> {
-        let spliced =
-            self.splice.get_or_insert_default().poll(cx, (from, self.wire), most, &self.port.workers.pipes);
-        spliced.map_ok(|size| {
-            self.sent += size;
-            size
-        })
+        if data.is_empty() { Ok(()) } else { at_once(self.session.write_body(data)).map(drop) }
     }
 }
 
@@ -312,7 +256,7 @@ impl Client for Http1<'_> {
 
     /// While the body is still to be read, its reads tell instead.
     fn poll_gone(&mut self, cx: &mut Context<'_>) -> Poll<()> {
-        if self.malformed || self.is_body_done() { self.wire.poll_closed(cx) } else { Poll::Pending }
+        if self.malformed || self.session.is_body_done() { self.wire.poll_closed(cx) } else { Poll::Pending }
     }
 
     fn discard_arrived_body(&mut self) {
@@ -320,7 +264,7 @@ impl Client for Http1<'_> {
         let mut budget = limits::REPLAY_SIZE;
         while budget > 0
             && !self.malformed
-            && !self.is_body_done()
+            && !self.session.is_body_done()
             && let Poll::Ready(Ok(frame)) = self.poll_frame(cx)
         {
             budget = budget.saturating_sub(frame.data().len() + 1);
@@ -340,7 +284,7 @@ impl Client for Http1<'_> {
                 return Ok(());
             }
         } else {
-            if self.malformed || self.port.is_closing() || !self.is_body_done() {
+            if self.malformed || self.port.is_closing() || !self.session.is_body_done() {
                 self.session.set_server_keepalive(None);
             }
             let bodiless =

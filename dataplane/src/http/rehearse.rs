@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use futures::FutureExt;
+use http::header;
 use pingora_http::RequestHeader;
 use tokio::time::Instant;
 
@@ -15,7 +16,6 @@ use super::{Client, Failure, headers};
 use crate::body::Broken;
 use crate::config::Rule;
 use crate::connection::Connection;
-use crate::counted::Counted;
 use crate::rehearsal::End;
 use crate::timer::Timer;
 
@@ -33,7 +33,8 @@ pub(crate) fn rehearse(
     connection: &Connection,
     script: Script,
 ) -> (Option<Arc<Rule>>, End) {
-    let has_body = Counted::of(&head.headers).is_some_and(|body| !body.is_done());
+    let length = head.headers.get(header::CONTENT_LENGTH);
+    let has_body = length.is_some_and(|length| length.as_bytes().iter().any(|digit| *digit != b'0'));
     let mut courier = Courier::new(head, has_body);
     let mut client = Staged::new(&mut courier, false);
     let mut record = Record { id: RequestId::BLANK, script: Some(script), ..Record::default() };

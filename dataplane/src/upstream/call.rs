@@ -19,13 +19,9 @@ use super::dial::Dial;
 use super::pool::{self, Home, Http2, StreamSeat};
 use super::{Backend, Endpoint, Ends, Members, SharedPools};
 use crate::body::{Borrower, Broken, Frame, Side, Sink, Source, at_once, poll_once};
-use crate::counted::Counted;
 use crate::fields::{self, Field, is_among};
 use crate::limits;
 use crate::wire::Wire;
-
-/// A response with this much still to come is worth splicing.
-const BULK: usize = 64 * 1024;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Outbound<'a> {
@@ -50,10 +46,6 @@ struct Http1Call {
     session: HttpSession,
     wire: Wire,
     pool: Option<(Home, pool::Key, Duration)>,
-    /// What the session has read of the response's body.
-    read: usize,
-    /// Set once the rest of it goes past the session.
-    rest: Option<Counted>,
 }
 
 struct Http2Call {
@@ -193,11 +185,9 @@ impl Call {
         if let Protocol::Http1(mut call) = self.protocol {
             call.session.respect_keepalive();
             // Pingora refuses a connection whose response was not wholly read, or has bytes after it.
-            let is_reusable = match call.rest {
-                Some(rest) => rest.is_done() && call.session.will_keepalive(),
-                None => matches!(futures::FutureExt::now_or_never(call.session.reuse()), Some(Some(_))),
-            };
-            if let Some((home, key, idle_time)) = call.pool.filter(|_| is_reusable) {
+            if let (Some((home, key, idle_time)), Some(Some(_))) =
+                (call.pool, futures::FutureExt::now_or_never(call.session.reuse()))
+            {
                 let wire = call.wire;
                 home.with(|pools| pools.put_http1(key, endpoint, wire, idle_time));
             }
@@ -233,7 +223,7 @@ impl Http1Call {
             },
         )
         .map_err(|Broken| io::ErrorKind::InvalidInput)?;
-        Ok(Protocol::Http1(Box::new(Self { session, wire, pool, read: 0, rest: None })))
+        Ok(Protocol::Http1(Box::new(Self { session, wire, pool })))
     }
 
     fn poll_head(&mut self, cx: &mut Context<'_>) -> Poll<Result<bool, CallError>> {
@@ -246,42 +236,6 @@ impl Http1Call {
             _ if counts.read == 0 => Err(CallError::Unanswered),
             _ => Err(CallError::Malformed),
         })
-    }
-}
-
-impl Source for Http1Call {
-    fn poll_frame(&mut self, cx: &mut Context<'_>) -> Poll<Result<Frame, Broken>> {
-        if let Some(rest) = &mut self.rest {
-            return rest.poll_frame(cx, &self.wire);
-        }
-        let frame =
-            Frame::of(ready!(poll_once(cx, self.session.read_body_bytes()))?, self.session.is_body_done());
-        self.read += frame.data().len();
-        Poll::Ready(Ok(frame))
-    }
-
-    fn poll_lent(&mut self, cx: &mut Context<'_>, borrower: &mut dyn Borrower) -> Poll<Result<Frame, Side>> {
-        // The session's first read gives up whatever came with the head, and it keeps nothing after that.
-        if self.rest.is_none() && self.read > 0 && borrower.can_splice() && self.wire.is_plain() {
-            let head = self.session.resp_header().filter(|_| !self.session.was_upgraded());
-            let rest = head.and_then(|head| Counted::of(&head.headers)?.0.checked_sub(self.read));
-            self.rest = rest.filter(|rest| *rest >= BULK).map(Counted);
-        }
-        if let Some(rest) = &mut self.rest {
-            let size = ready!(borrower.poll_splice(cx, &self.wire, rest.0))?;
-            rest.0 -= size;
-            return match size {
-                0 => rest.poll_frame(cx, &self.wire).map_err(|Broken| Side::Source),
-                _ => Poll::Ready(Ok(Frame::of(Some(Bytes::new()), rest.is_done()))),
-            };
-        }
-        let data = ready!(poll_once(cx, self.session.read_body_ref())).map_err(|Broken| Side::Source)?;
-        self.read += data.map_or(0, <[u8]>::len);
-        let lent = data.map(|data| borrower.write(data).map(|()| Bytes::new()));
-        Poll::Ready(Ok(Frame::of(
-            lent.transpose().map_err(|Broken| Side::Sink)?,
-            self.session.is_body_done(),
-        )))
     }
 }
 
@@ -346,16 +300,22 @@ impl Http2Call {
 impl Source for Call {
     fn poll_frame(&mut self, cx: &mut Context<'_>) -> Poll<Result<Frame, Broken>> {
         match &mut self.protocol {
-            Protocol::Http1(call) => call.poll_frame(cx),
+            Protocol::Http1(call) => poll_once(cx, call.session.read_body_bytes())
+                .map_ok(|data| Frame::of(data, call.session.is_body_done())),
             Protocol::Http2(call) => call.response.as_mut().ok_or(Broken)?.1.poll_frame(cx),
         }
     }
 
     fn poll_lent(&mut self, cx: &mut Context<'_>, borrower: &mut dyn Borrower) -> Poll<Result<Frame, Side>> {
-        match &mut self.protocol {
-            Protocol::Http1(call) => call.poll_lent(cx, borrower),
-            Protocol::Http2(_) => self.poll_frame(cx).map_err(|Broken| Side::Source),
-        }
+        let Protocol::Http1(call) = &mut self.protocol else {
+            return self.poll_frame(cx).map_err(|Broken| Side::Source);
+        };
+        let data = ready!(poll_once(cx, call.session.read_body_ref())).map_err(|Broken| Side::Source)?;
+        let lent = data.map(|data| borrower.write(data).map(|()| Bytes::new()));
+        Poll::Ready(Ok(Frame::of(
+            lent.transpose().map_err(|Broken| Side::Sink)?,
+            call.session.is_body_done(),
+        )))
     }
 }
 
