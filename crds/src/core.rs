@@ -27,7 +27,7 @@ const OWNER_LABELS: [(Kind, &str); 3] = [
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Service {
-    pub ports: Vec<ServicePort>,
+    pub ports: Box<[ServicePort]>,
     pub external_name: Option<String>,
     /// Whether a cluster would find its endpoints by itself.
     pub has_selector: bool,

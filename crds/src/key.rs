@@ -1,6 +1,7 @@
 //! What names an object.
 
 use std::fmt;
+use std::ops::Deref;
 use std::sync::Arc;
 
 use crate::{EXPERIMENTAL_GROUP, GATEWAY_GROUP, GROUP, MULTICLUSTER_GROUP};
@@ -193,17 +194,35 @@ impl fmt::Display for Kind {
     }
 }
 
+/// One pointer, since the indexes hold a dozen for each object.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Key {
+pub struct Key(Arc<KeyParts>);
+
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct KeyParts {
     pub kind: Kind,
     /// Empty for a kind that has none.
     pub namespace: Arc<str>,
     pub name: Arc<str>,
 }
 
+impl Deref for Key {
+    type Target = KeyParts;
+
+    fn deref(&self) -> &KeyParts {
+        &self.0
+    }
+}
+
 impl Key {
     pub fn new(kind: Kind, namespace: &str, name: &str) -> Self {
-        Self { kind, namespace: if kind.is_namespaced() { namespace } else { "" }.into(), name: name.into() }
+        let namespace = if kind.is_namespaced() { namespace } else { "" }.into();
+        Self(Arc::new(KeyParts { kind, namespace, name: name.into() }))
+    }
+
+    /// Another object in its namespace.
+    pub fn neighbour(&self, kind: Kind, name: &str) -> Self {
+        Self(Arc::new(KeyParts { kind, namespace: self.namespace.clone(), name: name.into() }))
     }
 
     /// What a proxy's config calls it, such as `HTTPRoute/shop/cart`.
@@ -214,7 +233,7 @@ impl Key {
 
     /// One of the objects that this Ingress is lowered to. No real object can have its name.
     pub fn derive(&self, kind: Kind, part: &str) -> Self {
-        Self::new(kind, &self.namespace, &format!("{}@{part}", self.name))
+        self.neighbour(kind, &format!("{}@{part}", self.name))
     }
 
     pub fn is_derived(&self) -> bool {
@@ -225,7 +244,7 @@ impl Key {
     pub fn author(&self) -> Self {
         self.name
             .split_once('@')
-            .map_or_else(|| self.clone(), |(name, _)| Self::new(Kind::Ingress, &self.namespace, name))
+            .map_or_else(|| self.clone(), |(name, _)| self.neighbour(Kind::Ingress, name))
     }
 
     /// The object that has this name in a config, or of which it names a part, as a listener's name does.
@@ -254,8 +273,8 @@ impl fmt::Display for Key {
 
 impl serde::Serialize for Key {
     fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let Self { kind, namespace, name } = self.author();
-        let fields = [("kind", kind.name()), ("namespace", &namespace), ("name", &name)];
+        let author = self.author();
+        let fields = [("kind", author.kind.name()), ("namespace", &author.namespace), ("name", &author.name)];
         serializer.collect_map(fields.into_iter().filter(|(_, value)| !value.is_empty()))
     }
 }

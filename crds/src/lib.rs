@@ -15,7 +15,7 @@ pub mod policy;
 pub mod schema;
 pub mod spec;
 
-pub use key::{Key, Kind};
+pub use key::{Key, KeyParts, Kind};
 pub use object::{Body, Meta, Object};
 
 pub const CONTROLLER_NAME: &str = "propylon.dev/gateway-controller";

@@ -22,8 +22,8 @@ pub(crate) fn services<'a>(
         present.insert(&object.key);
         let protocol = if object.key.kind == Kind::UdpRoute { "UDP" } else { "TCP" };
         for backend in backends(object) {
-            if let (Ok(key @ Key { kind: Kind::Service, .. }), Some(port)) =
-                (backend.key(&object.key.namespace), backend.port)
+            if let (Ok(key), Some(port)) = (backend.key(&object.key.namespace), backend.port)
+                && key.kind == Kind::Service
             {
                 wanted.entry(key).or_default().insert((Some(port.into()), None, protocol));
             }

@@ -123,7 +123,7 @@ impl World {
         let kinds = if key.is_derived() { &[Kind::HttpRoute, Kind::TlsRoute][..] } else { &[key.kind] };
         kinds
             .iter()
-            .map(|kind| Key { kind: *kind, ..key.clone() })
+            .map(|kind| key.neighbour(*kind, &key.name))
             .find(|key| self.translator.object(key).is_some())
     }
 

@@ -3,6 +3,7 @@
 mod group;
 mod query;
 pub(crate) mod reader;
+mod readers;
 mod store;
 pub(crate) mod task;
 
@@ -10,12 +11,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
 use std::sync::Arc;
 
-use foldhash::{HashMap, HashMapExt};
 use propylon_crds::{Body, Key, Object};
 use propylon_ir::{Id, Resource};
 
-use self::group::Group;
-use self::reader::{Mark, Read, Reader};
+use self::reader::{Read, Reader};
+use self::readers::Readers;
 use self::store::{Slot, Store};
 use self::task::{Output, Task};
 use crate::status::Status;
@@ -38,7 +38,7 @@ pub struct Changes {
 
 pub struct Translator {
     store: Store,
-    readers: HashMap<Mark, Group<Arc<Task>>>,
+    readers: Readers,
     /// Ordered by stage, so that a task rarely runs twice in a batch.
     stale: BTreeSet<Task>,
     waiting: usize,
@@ -50,7 +50,7 @@ impl Translator {
         let store = Store::new(environment);
         Self {
             store,
-            readers: HashMap::new(),
+            readers: Readers::default(),
             stale: BTreeSet::new(),
             waiting: 0,
             changes: Changes::default(),
@@ -111,9 +111,7 @@ impl Translator {
     }
 
     fn invalidate(&mut self, read: &Read) {
-        self.stale.extend(
-            self.readers.get(&read.mark()).into_iter().flat_map(Group::keys).map(|task| Task::clone(task)),
-        );
+        self.stale.extend(self.readers.of(read).cloned());
         if let Read::Members(topic) = read {
             self.stale.extend(Task::of_topic(topic));
         }
@@ -128,7 +126,7 @@ impl Translator {
             new.output = task.run(&reader).compact();
             (new.reads, new.waiting) = reader.finish();
         }
-        self.record_reads(task, &old.reads, &new.reads);
+        self.readers.replace(task, &old.reads, &new.reads, &mut self.changes.wanted);
         self.waiting = self.waiting + usize::from(new.waiting) - usize::from(old.waiting);
         // The status of an Ingress is made of those of its objects.
         let is_read = task.object().is_some_and(Key::is_derived);
@@ -144,31 +142,6 @@ impl Translator {
         }
         if exists {
             self.store.slots.insert(task.clone(), new);
-        }
-    }
-
-    /// Both lists are sorted.
-    fn record_reads(&mut self, task: &Task, old: &[Mark], new: &[Mark]) {
-        let task = &Arc::new(task.clone());
-        for read in old.iter().filter(|read| new.binary_search(read).is_err()) {
-            let Some(tasks) = self.readers.get_mut(read) else { continue };
-            tasks.remove(task);
-            if tasks.is_empty() {
-                self.readers.remove(read);
-                self.want(read, false);
-            }
-        }
-        for read in new.iter().filter(|read| old.binary_search(read).is_err()) {
-            if !self.readers.contains_key(read) {
-                self.want(read, true);
-            }
-            self.readers.entry(read.clone()).or_default().insert(task.clone(), ());
-        }
-    }
-
-    fn want(&mut self, read: &Mark, wanted: bool) {
-        if let Mark::Fetched(key) = read {
-            self.changes.wanted.insert(Key::clone(key), wanted);
         }
     }
 

@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 
 use propylon_crds::core::{Endpoint, Named, State};
 use propylon_crds::policy::LocalityMode;
-use propylon_crds::{Body, Key, Kind};
+use propylon_crds::{Body, Key, KeyParts, Kind};
 use propylon_ir::{self as ir, Place};
 
 use super::{Declared, ServicePort};
@@ -51,7 +51,7 @@ pub(super) fn of(
 }
 
 fn find<'a>(reader: &Reader<'a>, port: &ServicePort, declared: Declared<'_>) -> Vec<Found<'a>> {
-    let Key { kind, namespace, name } = &port.service;
+    let KeyParts { kind, namespace, name } = &*port.service;
     let labelled = match kind {
         Kind::XBackend => Key::new(*kind, namespace, &workload::label_value(name)),
         _ => port.service.clone(),

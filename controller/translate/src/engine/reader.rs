@@ -22,41 +22,44 @@ pub(crate) enum Read {
     Installed,
 }
 
-/// What is kept of a read, of which an app has about twenty. Two that share a digest only make a task run
-/// once more than it must.
-#[derive(PartialEq, Eq, PartialOrd, Ord, Hash, Clone)]
-pub(crate) enum Mark {
-    Digest(u64),
-    /// Of an object that is fetched while anything reads it.
-    Fetched(Box<Key>),
+impl Read {
+    /// What is kept of a read, of which an app has about twenty. Two that share a digest only make a task run
+    /// once more than it must.
+    pub(super) fn digest(&self) -> u64 {
+        FixedState::default().hash_one(self)
+    }
 }
 
-impl Read {
-    pub(super) fn mark(&self) -> Mark {
-        match self {
-            Self::Object(key) if key.kind.is_fetched() => Mark::Fetched(Box::new(key.clone())),
-            _ => Mark::Digest(FixedState::default().hash_one(self)),
-        }
-    }
+/// What one run of a task read. Both lists are sorted.
+#[derive(Default)]
+pub(crate) struct Reads {
+    pub digests: Box<[u64]>,
+    /// The objects that are fetched while anything reads them.
+    pub fetched: Box<[Key]>,
 }
 
 pub(crate) struct Reader<'a> {
     store: &'a Store,
-    reads: RefCell<Vec<Mark>>,
+    digests: RefCell<Vec<u64>>,
+    fetched: RefCell<Vec<Key>>,
     waiting: Cell<bool>,
+}
+
+fn sorted<T: Ord>(items: RefCell<Vec<T>>) -> Box<[T]> {
+    let mut items = items.into_inner();
+    items.sort_unstable();
+    items.dedup();
+    exact(items).into()
 }
 
 impl<'a> Reader<'a> {
     pub(super) fn new(store: &'a Store) -> Self {
-        Self { store, reads: RefCell::default(), waiting: Cell::new(false) }
+        Self { store, digests: RefCell::default(), fetched: RefCell::default(), waiting: Cell::new(false) }
     }
 
-    /// The reads, sorted, and whether any was of something not yet fetched.
-    pub(super) fn finish(self) -> (Vec<Mark>, bool) {
-        let mut reads = self.reads.into_inner();
-        reads.sort_unstable();
-        reads.dedup();
-        (exact(reads), self.waiting.get())
+    /// The reads, and whether any was of something not yet fetched.
+    pub(super) fn finish(self) -> (Reads, bool) {
+        (Reads { digests: sorted(self.digests), fetched: sorted(self.fetched) }, self.waiting.get())
     }
 
     /// A task runs whenever its own object changes, so this read needs no record.
@@ -65,7 +68,7 @@ impl<'a> Reader<'a> {
     }
 
     fn record(&self, read: &Read) {
-        self.reads.borrow_mut().push(read.mark());
+        self.digests.borrow_mut().push(read.digest());
     }
 
     pub fn environment(&self) -> &'a Environment {
@@ -79,6 +82,7 @@ impl<'a> Reader<'a> {
 
     pub fn object(&self, key: &Key) -> Option<&'a Object> {
         self.record(&Read::Object(key.clone()));
+        self.fetched.borrow_mut().extend(key.kind.is_fetched().then(|| key.clone()));
         self.subject(key).inspect(|object| self.waiting.update(|was| was || super::is_unfetched(object)))
     }
 

@@ -7,7 +7,7 @@ use foldhash::{HashMap, HashMapExt};
 use propylon_crds::{Body, Key, Kind, Object};
 
 use super::group::Group;
-use super::reader::{Mark, Read};
+use super::reader::{Read, Reads};
 use super::task::{Claim, Output, Rival, Task, Topic};
 use crate::{Environment, Installed, policy};
 
@@ -25,7 +25,7 @@ pub(crate) struct Store {
 /// A task's last run.
 #[derive(Default)]
 pub(crate) struct Slot {
-    pub reads: Vec<Mark>,
+    pub reads: Reads,
     /// It read something that is not fetched yet, so `output` is from an earlier run.
     pub waiting: bool,
     pub output: Output,
@@ -137,11 +137,7 @@ fn claims(object: &Object) -> Vec<Claim> {
     let namespace = &object.key.namespace;
     let topics: Vec<Topic> = match &object.body {
         Body::EndpointSlice(slice) => {
-            let owner = |(kind, name): &(Kind, String)| Key {
-                kind: *kind,
-                namespace: namespace.clone(),
-                name: name.as_str().into(),
-            };
+            let owner = |(kind, name): &(Kind, String)| object.key.neighbour(*kind, name);
             slice.owners.iter().map(owner).map(Topic::SlicesOfService).collect()
         }
         Body::Service(service) => {
