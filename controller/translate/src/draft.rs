@@ -49,6 +49,15 @@ pub fn filter(r#type: &str, field: &str, settings: &Value) -> Value {
     json!({"type": r#type, field: settings})
 }
 
+pub fn redirect(settings: Value) -> Value {
+    filter("RequestRedirect", "requestRedirect", &tidy(settings))
+}
+
+/// The `path` of a redirect or a rewrite.
+pub fn full_path(path: &str) -> Value {
+    json!({"type": "ReplaceFullPath", "replaceFullPath": path})
+}
+
 /// With an object's fields that are null or empty left out.
 pub fn tidy(mut value: Value) -> Value {
     if let Value::Object(fields) = &mut value {
@@ -149,11 +158,11 @@ impl Drafts {
         (status, port): (u16, u16),
         yields: bool,
     ) {
-        let settings =
-            tidy(json!({"scheme": "https", "statusCode": status, "port": (port != 443).then_some(port)}));
+        let secure =
+            redirect(json!({"scheme": "https", "statusCode": status, "port": (port != 443).then_some(port)}));
         for (index, matches) in matches.chunks(MATCHES).enumerate() {
             let matches: Vec<_> = matches.iter().map(|each| over("http", each.clone())).collect();
-            let rule = json!({"matches": matches, "filters": [filter("RequestRedirect", "requestRedirect", &settings)]});
+            let rule = json!({"matches": matches, "filters": [secure]});
             let group = Group { origin: "tls".into(), rules: vec![rule], ..Group::default() };
             self.add_routes(&numbered(&format!("{suffix}-redirect"), index), vec![group], yields);
         }

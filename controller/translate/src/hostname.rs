@@ -2,12 +2,12 @@
 
 pub(crate) use propylon_ir::covers;
 
-pub(crate) fn intersect(a: &str, b: &str) -> bool {
+pub fn intersect(a: &str, b: &str) -> bool {
     covers(a, b) || covers(b, a)
 }
 
 /// The wildcards that cover a name, other than itself.
-pub(crate) fn wildcards_over(name: &str) -> impl Iterator<Item = String> {
+pub fn wildcards_over(name: &str) -> impl Iterator<Item = String> {
     let suffixes = name.match_indices('.').filter_map(|(dot, _)| name.get(dot..));
     suffixes.map(|suffix| format!("*{suffix}")).filter(move |wildcard| wildcard != name)
 }

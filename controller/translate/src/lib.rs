@@ -23,7 +23,7 @@ mod external_auth;
 mod fault;
 mod gateway;
 mod grant;
-mod hostname;
+pub mod hostname;
 pub mod ingress;
 mod namespaces;
 mod pem;

@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use propylon_crds::{GATEWAY_GROUP, Key, Kind};
-use propylon_ir::covers;
 use propylon_translate::draft::{self, Draft, tidy};
+use propylon_translate::hostname;
 use serde_json::{Value, json};
 
 use super::{Door, Piece, Plan, Source};
@@ -32,7 +32,7 @@ fn slug(text: &str) -> String {
 }
 
 fn overlap(a: &str, b: &str) -> bool {
-    a.is_empty() || b.is_empty() || covers(a, b) || covers(b, a)
+    a.is_empty() || b.is_empty() || hostname::intersect(a, b)
 }
 
 struct Assembly<'a> {

@@ -7,6 +7,7 @@ use http::Method;
 use propylon_dataplane::rehearsal::Scheme;
 use propylon_dataplane::router::{self, Entry, Miss, Origin};
 use propylon_ir::{self as ir, Filter, Match, Path, Text};
+use propylon_translate::hostname::wildcards_over;
 
 use super::{Pair, sample};
 use crate::Request;
@@ -105,9 +106,9 @@ pub(super) fn requests(
                 visit(&Request::at(scheme, port, &host, Method::GET, "/".into()))?;
                 continue;
             }
-            let wildcards =
-                host.match_indices('.').filter_map(|(dot, _)| Some(format!("*{}", host.get(dot..)?)));
-            let covering = wildcards.chain([host.clone(), String::new()]).filter_map(|name| names.get(&name));
+            let covering = wildcards_over(&host)
+                .chain([host.clone(), String::new()])
+                .filter_map(|name| names.get(&name));
             for (path, conditions) in probes(&host, &covering.flatten().collect::<Vec<_>>()) {
                 let query: Vec<_> = conditions
                     .query

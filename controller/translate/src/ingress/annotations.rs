@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use url::Url;
 
 use super::auth::Auth;
-use crate::draft::{Fields, fields, filter, tidy};
+use crate::draft::{self, Fields, fields, filter, full_path, tidy};
 use crate::fault::Fault;
 use crate::hostname;
 use crate::route::is_path;
@@ -228,12 +228,8 @@ fn redirect<'a>(unread: &mut Unread<'a>, (name, code): (&'a str, &'a str), usual
         let url = url.ok_or("a URL with no query, or a scheme and a host with $request_uri after them")?;
         let path = kept.is_none().then(|| full_path(url.path()));
         let settings = json!({"scheme": url.scheme(), "hostname": url.host_str(), "port": url.port(), "path": path, "statusCode": status.unwrap_or(usual)});
-        Ok(filter("RequestRedirect", "requestRedirect", &tidy(settings)))
+        Ok(draft::redirect(settings))
     })
-}
-
-pub(super) fn full_path(path: &str) -> Value {
-    json!({"type": "ReplaceFullPath", "replaceFullPath": path})
 }
 
 fn cors(unread: &mut Unread<'_>) -> Option<Value> {

@@ -5,10 +5,10 @@ use propylon_crds::ingress::NGINX_PREFIX;
 use propylon_crds::{Key, Kind};
 use serde_json::{Value, json};
 
-use super::annotations::{Annotations, full_path};
+use super::annotations::Annotations;
 use super::paths::Path;
 use super::site::{Outcome, Tenant};
-use crate::draft::{self, Drafts, Fields, Group, fields, filter, tidy};
+use crate::draft::{self, Drafts, Fields, Group, fields, filter, full_path, redirect, tidy};
 use crate::engine::reader::Reader;
 use crate::fault::Fault;
 use crate::{backend, hostname};
@@ -35,10 +35,6 @@ pub(super) struct Lowering<'a> {
     pub drafts: Drafts,
     /// The faults of its canaries' backends, each with that one's index.
     pub others: Vec<(usize, Fault)>,
-}
-
-fn redirect(settings: Value) -> Value {
-    filter("RequestRedirect", "requestRedirect", &tidy(settings))
 }
 
 fn exactly(path: &str, origin: String, filter: &Value) -> Group {

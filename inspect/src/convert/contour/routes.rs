@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use propylon_crds::Kind;
-use propylon_translate::draft::{Drafts, Fields, Group, fields, filter, tidy};
+use propylon_translate::draft::{self, Drafts, Fields, Group, fields, filter, full_path, tidy};
 use serde_json::{Value, json};
 
 use super::conditions::Conditions;
@@ -154,15 +154,14 @@ fn prefix_rewrite(route: &mut Unread, conditions: &Conditions) -> Option<Value> 
 }
 
 fn redirect(mut policy: Unread) -> Value {
-    let whole = policy.text("path").map(|path| json!({"type": "ReplaceFullPath", "replaceFullPath": path}));
-    let settings = json!({
+    let whole = policy.text("path").as_deref().map(full_path);
+    draft::redirect(json!({
         "scheme": policy.text("scheme"),
         "hostname": policy.text("hostname"),
         "port": policy.number("port"),
         "statusCode": policy.number("statusCode"),
         "path": whole.or_else(|| policy.text("prefix").as_deref().map(replace_prefix)),
-    });
-    filter("RequestRedirect", "requestRedirect", &tidy(settings))
+    }))
 }
 
 fn retries(policy: &mut Unread) -> Option<Value> {
