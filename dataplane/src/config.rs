@@ -235,6 +235,9 @@ impl Builder {
     }
 
     fn apply_certificates(&mut self, changes: &[Change], refused: &mut Vec<String>) {
+        if changes.iter().all(|change| change.id.kind != Kind::Certificate) {
+            return;
+        }
         let mut lent = imbl::HashMap::clone(&self.lent.load());
         for Change { id, new, .. } in changes.iter().filter(|change| change.id.kind == Kind::Certificate) {
             lent.remove(&id.name);

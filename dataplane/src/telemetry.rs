@@ -1,6 +1,7 @@
 //! What the proxy tells of itself and of its traffic. None of it makes a request wait.
 
 pub(crate) mod access_log;
+mod exporter;
 mod metrics;
 mod outlet;
 mod trouble;
@@ -8,7 +9,8 @@ mod trouble;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{SystemTime, UNIX_EPOCH};
 
-pub(crate) use metrics::{Metrics, Responses, register};
+pub(crate) use exporter::register;
+pub(crate) use metrics::{Metrics, Responses};
 pub use outlet::Outlet;
 pub(crate) use trouble::Troubles;
 

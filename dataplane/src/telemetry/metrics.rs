@@ -1,19 +1,14 @@
 //! Metrics. Every series belongs to a part of the config, and goes with it.
 
-use std::sync::Weak;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use prometheus::core::{Collector, Desc};
+use prometheus::core::Collector;
 use prometheus::proto::MetricFamily;
-use prometheus::{
-    GaugeVec, Histogram, HistogramOpts, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts,
-};
-
-use crate::proxy::{Served, Shared};
+use prometheus::{Histogram, HistogramOpts, IntCounter, IntCounterVec, IntGauge, Opts};
 
 const CLASSES: [&str; 5] = ["1xx", "2xx", "3xx", "4xx", "5xx"];
-const VALID: &str = "the names of our metrics are valid";
+pub(super) const VALID: &str = "the names of our metrics are valid";
 
 /// Responses, by the class of their status.
 #[derive(Default)]
@@ -26,12 +21,10 @@ impl Responses {
         }
     }
 
-    fn export(&self, into: &IntCounterVec, gateway: &str, route: &str) {
-        for (class, count) in CLASSES.iter().zip(&self.0) {
-            if let count @ 1.. = count.load(Ordering::Relaxed) {
-                into.with_label_values(&[gateway, route, class]).inc_by(count);
-            }
-        }
+    /// Of the classes that it has had.
+    pub(super) fn counts(&self) -> impl Iterator<Item = (&'static str, u64)> {
+        let counts = self.0.iter().map(|count| count.load(Ordering::Relaxed));
+        CLASSES.into_iter().zip(counts).filter(|(_, count)| *count > 0)
     }
 }
 
@@ -118,7 +111,7 @@ impl Metrics {
         self.answers.with_label_values(&[reason]).inc();
     }
 
-    fn collect(&self) -> impl Iterator<Item = MetricFamily> {
+    pub(super) fn collect(&self) -> impl Iterator<Item = MetricFamily> {
         let all: [&dyn Collector; 9] = [
             &self.lost_lines,
             &self.spans,
@@ -131,89 +124,5 @@ impl Metrics {
             &self.accepted,
         ];
         all.into_iter().flat_map(Collector::collect)
-    }
-}
-
-pub(crate) fn register(proxy: Weak<Shared>) {
-    let identity =
-        Desc::new("propylon_proxy".into(), "The data plane.".into(), Vec::new(), [].into()).expect(VALID);
-    if let Err(error) = prometheus::register(Box::new(Exporter { proxy, identity })) {
-        tracing::error!(%error, "cannot export the proxy's metrics");
-    }
-}
-
-/// Reads the counts from the live config when it is scraped.
-struct Exporter {
-    proxy: Weak<Shared>,
-    identity: Desc,
-}
-
-impl Collector for Exporter {
-    fn desc(&self) -> Vec<&Desc> {
-        vec![&self.identity]
-    }
-
-    fn collect(&self) -> Vec<MetricFamily> {
-        let Some(proxy) = self.proxy.upgrade() else { return Vec::new() };
-        let requests = Opts::new(
-            "propylon_http_requests_total",
-            "Requests that were answered. The route is empty if none matched.",
-        );
-        let requests = IntCounterVec::new(requests, &["gateway", "route", "status"]).expect(VALID);
-        let endpoints = Opts::new(
-            "propylon_backend_endpoints",
-            "A backend's endpoints: healthy, unhealthy by its check, or ejected.",
-        );
-        let endpoints = IntGaugeVec::new(endpoints, &["gateway", "backend", "state"]).expect(VALID);
-        let loads =
-            Opts::new("propylon_backend_reported_load", "The mean of what a backend's endpoints report.");
-        let loads = GaugeVec::new(loads, &["gateway", "backend", "metric"]).expect(VALID);
-        let stores = Opts::new(
-            "propylon_rate_limit_store_up",
-            "Whether global rate limits are counted in their store.",
-        );
-        let stores = IntGaugeVec::new(stores, &["gateway"]).expect(VALID);
-        let gauges = |name, help, labels| GaugeVec::new(Opts::new(name, help), labels).expect(VALID);
-        let ages = gauges("propylon_config_age_seconds", "Since the config last changed.", &["gateway"][..]);
-        let expiries = gauges(
-            "propylon_certificate_expiry_timestamp_seconds",
-            "When the first of the certificates of a listener, or of an Ingress's host, expires.",
-            &["gateway", "served_by"],
-        );
-        // Updates wait only while the lists are copied.
-        let lists = |Served { config, .. }: &Served| {
-            let gateway = &*config.gateway().name;
-            ages.with_label_values(&[gateway]).set(config.age().as_secs_f64());
-            for (name, expiry) in config.expiries() {
-                #[allow(clippy::cast_precision_loss, reason = "a time in seconds has fewer than 52 bits")]
-                expiries.with_label_values(&[gateway, name]).set(*expiry as f64);
-            }
-            let (routes, backends): (Vec<_>, Vec<_>) =
-                (config.routes().cloned().collect(), config.backends().cloned().collect());
-            (config.gateway().clone(), routes, backends)
-        };
-        let gateways: Vec<_> = proxy.state.lock().gateways.values().map(lists).collect();
-        let mut families = Vec::new();
-        for (gateway, routes, backends) in gateways {
-            if let Some(store) = &*gateway.store.load() {
-                stores.with_label_values(&[&*gateway.name]).set(store.is_up().into());
-            }
-            let (metrics, gateway) = (&gateway.metrics, &*gateway.name);
-            families.extend(metrics.collect());
-            metrics.unrouted.export(&requests, gateway, "");
-            routes.iter().for_each(|route| route.responses.export(&requests, gateway, &route.name));
-            for backend in backends {
-                let members = backend.members_now();
-                for (metric, mean) in members.reported_load() {
-                    loads.with_label_values(&[gateway, &*backend.name, metric]).set(mean);
-                }
-                for state in members.states() {
-                    endpoints.with_label_values(&[gateway, &*backend.name, state]).inc();
-                }
-            }
-        }
-        let own: [&dyn Collector; 6] = [&requests, &endpoints, &loads, &stores, &ages, &expiries];
-        families.extend(own.into_iter().flat_map(Collector::collect));
-        families
     }
 }

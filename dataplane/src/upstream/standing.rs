@@ -1,5 +1,6 @@
 //! What a backend's policy has learnt of one endpoint: how new it is, how it fails, and what it reports.
 
+use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
 
@@ -150,8 +151,8 @@ impl Standing {
 
 impl Members {
     /// For each metric that the policy reads, its mean over the endpoints whose reports are fresh.
-    pub fn reported_load(&self) -> Vec<(&str, f64)> {
-        let Algorithm::ReportedLoad(metrics) = &self.policy().algorithm else { return Vec::new() };
+    pub fn reported_load(&self) -> BTreeMap<&str, f64> {
+        let Algorithm::ReportedLoad(metrics) = &self.policy().algorithm else { return BTreeMap::new() };
         let now = Instant::now();
         let mean = |name| {
             let standings = self.all.iter().filter_map(|member| member.standing.as_ref());
