@@ -11,10 +11,12 @@ use pingora_http::HeaderNameVariant;
 /// A name and a value, both valid in a header.
 pub type Field<'a> = (&'a str, &'a [u8]);
 
+#[inline]
 pub(crate) fn write(queue: &mut BytesMut, name: &[u8], value: &[u8]) {
-    for part in [name, b": ", value, b"\r\n"] {
-        queue.extend_from_slice(part);
-    }
+    queue.extend_from_slice(name);
+    queue.extend_from_slice(b": ");
+    queue.extend_from_slice(value);
+    queue.extend_from_slice(b"\r\n");
 }
 
 /// For a head's `map`. Names keep the case in which they came.

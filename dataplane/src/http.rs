@@ -19,6 +19,7 @@ pub(crate) mod h2;
 mod headers;
 mod mirror;
 mod observe;
+mod patience;
 pub(crate) mod policy;
 mod rehearse;
 mod reply;

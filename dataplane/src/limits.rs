@@ -29,6 +29,9 @@ pub const HTTP2_CANCELS_PER_SECOND: u32 = 2 * HTTP2_STREAMS;
 pub const CONNECTIONS: usize = 100_000;
 /// For streams to splice through, in the whole process.
 pub const PIPES: usize = 64;
+/// How much of a fast body one send may take, and how many connections of the process may hold that much.
+pub const BURST_SIZE: usize = 512 * 1024;
+pub const BURSTS: usize = 32;
 
 /// For TCP and TLS together.
 pub const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);

@@ -4,56 +4,34 @@
 //! request and its response can flow at once through a session that takes `&mut self` for both. The
 //! queue stays bounded because nothing is written until [`Wire::poll_room`] says so.
 
-use std::fmt;
+mod queue;
+mod session;
+mod socket;
+
 use std::io::{self, IoSlice};
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
-use bytes::{Buf, BytesMut};
+use bytes::BytesMut;
 use parking_lot::Mutex;
-use pingora_core::protocols::raw_connect::ProxyDigest;
-use pingora_core::protocols::{self as pingora, SocketDigest, TimingDigest};
+use pingora_core::protocols::Stream;
 use socket2::SockRef;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
-use tokio_rustls::TlsStream;
 use tokio_util::io::poll_read_buf;
 
+use self::queue::Queue;
+use self::session::Queued;
+use self::socket::Socket;
 use crate::body::Broken;
 use crate::spill;
-use crate::tls::ReadAhead;
 
-/// A large write that brings the queue to this size is sent at once, and a queue of this size takes no more.
-const BATCH: usize = 16 * 1024;
+/// How far we read ahead of a session, to learn whether the peer has closed.
+const LOOK_AHEAD: usize = 16 * 1024;
 const USUAL_HEAD: usize = 1024;
 /// What Pingora reads a head into.
 const HEAD_BUFFER: usize = 4096;
-
-pub(crate) trait Socket: AsyncRead + AsyncWrite + Unpin + Send + 'static {
-    fn tcp(&self) -> &TcpStream;
-    fn is_plain(&self) -> bool;
-}
-
-impl Socket for TcpStream {
-    fn tcp(&self) -> &TcpStream {
-        self
-    }
-
-    fn is_plain(&self) -> bool {
-        true
-    }
-}
-
-impl Socket for TlsStream<ReadAhead> {
-    fn tcp(&self) -> &TcpStream {
-        &self.get_ref().0.socket
-    }
-
-    fn is_plain(&self) -> bool {
-        false
-    }
-}
 
 /// Its handles are all used by one task, so its lock is never contended.
 #[derive(Clone)]
@@ -63,7 +41,7 @@ struct State {
     socket: Box<dyn Socket>,
     /// Read ahead, and given to the next reader.
     unread: BytesMut,
-    queue: BytesMut,
+    queue: Queue,
     /// What is being written is a head that will get more lines, so none of it may leave yet.
     in_head: bool,
     needs_flush: bool,
@@ -82,7 +60,7 @@ pub(crate) struct Counts {
 
 impl Wire {
     pub fn new(socket: impl Socket, unread: BytesMut) -> Self {
-        let (socket, queue, counts) = (Box::new(socket), BytesMut::new(), Counts::default());
+        let (socket, queue, counts) = (Box::new(socket), Queue::default(), Counts::default());
         Self(Arc::new(Mutex::new(State {
             socket,
             unread,
@@ -95,7 +73,7 @@ impl Wire {
         })))
     }
 
-    pub fn for_session(&self) -> pingora::Stream {
+    pub fn for_session(&self) -> Stream {
         Box::new(Queued(self.clone()))
     }
 
@@ -105,6 +83,29 @@ impl Wire {
 
     pub fn reset_counts(&self) {
         self.0.lock().counts = Counts::default();
+    }
+
+    /// What has arrived, in a buffer of its size, for a session to start from. It counts as that session's
+    /// first read, and is tapped. Nothing arrives at the connection's end.
+    pub fn poll_arrival(&self, cx: &mut Context<'_>) -> Poll<io::Result<BytesMut>> {
+        let State { socket, unread, counts, tap, .. } = &mut *self.0.lock();
+        // A backlog stays here, where it stops us from reading further ahead.
+        let is_backlog = unread.len() > HEAD_BUFFER;
+        if unread.is_empty() {
+            ready!(socket.poll_arrival(cx, unread))?;
+        }
+        let arrived = if is_backlog { unread.split_to(HEAD_BUFFER) } else { std::mem::take(unread) };
+        (*counts, *tap) = (Counts { read: arrived.len(), sent: 0 }, Some(arrived.to_vec()));
+        Poll::Ready(Ok(arrived))
+    }
+
+    /// Pending only if a session's first read would be, which spares it the buffer for that read.
+    pub fn poll_first_byte(&self, cx: &mut Context<'_>) -> Poll<()> {
+        let State { socket, unread, counts, .. } = &*self.0.lock();
+        if counts.read > 0 || !unread.is_empty() || !socket.is_plain() {
+            return Poll::Ready(());
+        }
+        socket.tcp().poll_read_ready(cx).map(drop)
     }
 
     /// Starts keeping a copy of what sessions read, until [`Self::untap`].
@@ -126,7 +127,7 @@ impl Wire {
     /// Ready once the peer has closed. What it sends meanwhile is kept, up to a point.
     pub fn poll_closed(&self, cx: &mut Context<'_>) -> Poll<()> {
         let state = &mut *self.0.lock();
-        while state.unread.len() < BATCH {
+        while state.unread.len() < LOOK_AHEAD {
             let mut bytes = [0; 512];
             let mut buffer = ReadBuf::new(&mut bytes);
             if ready!(Pin::new(&mut state.socket).poll_read(cx, &mut buffer)).is_err()
@@ -153,26 +154,18 @@ impl Wire {
 
     /// Reads what has arrived, into a buffer that an idle connection does not hold.
     pub fn poll_chunk(&self, cx: &mut Context<'_>) -> Poll<io::Result<BytesMut>> {
-        let mut chunk = BytesMut::with_capacity(4 * BATCH);
+        let mut chunk = BytesMut::with_capacity(spill::SIZE);
         ready!(poll_read_buf(Pin::new(&mut self.clone()), cx, &mut chunk))?;
         Poll::Ready(Ok(chunk))
     }
 
     pub fn enqueue(&self, bytes: &[u8]) -> io::Result<()> {
         let state = &mut *self.0.lock();
-        let mut rest = bytes;
-        if bytes.len() >= BATCH / 2 && state.queue.len() + bytes.len() >= BATCH && !state.in_head {
-            // If the socket is full, the next flush registers the real waker.
-            let cx = &mut Context::from_waker(std::task::Waker::noop());
-            let both = [IoSlice::new(&state.queue), IoSlice::new(bytes)];
-            if let Poll::Ready(sent) = Pin::new(&mut state.socket).poll_write_vectored(cx, &both)? {
-                let of_queue = sent.min(state.queue.len());
-                state.queue.advance(of_queue);
-                rest.advance(sent - of_queue);
-                state.counts.sent += sent;
-            }
+        if state.in_head {
+            state.queue.bytes.extend_from_slice(bytes);
+        } else {
+            state.counts.sent += state.queue.push(&mut *state.socket, bytes)?;
         }
-        state.queue.extend_from_slice(rest);
         state.needs_flush = true;
         Ok(())
     }
@@ -186,11 +179,11 @@ impl Wire {
         let before = {
             let mut state = self.0.lock();
             state.in_head = true;
-            state.queue.reserve(USUAL_HEAD);
-            state.queue.len()
+            state.queue.bytes.reserve(USUAL_HEAD);
+            state.queue.bytes.len()
         };
         let started = start();
-        let State { in_head, queue, .. } = &mut *self.0.lock();
+        let State { in_head, queue: Queue { bytes: queue, .. }, .. } = &mut *self.0.lock();
         *in_head = false;
         started?;
         let head = queue.get(before..).and_then(|head| head.strip_suffix(b"\r\n")).ok_or(Broken)?;
@@ -217,12 +210,12 @@ impl Wire {
     }
 
     pub fn has_room(&self) -> bool {
-        self.0.lock().queue.len() < BATCH
+        self.0.lock().queue.has_room()
     }
 
     pub fn poll_room(&self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         let mut state = self.0.lock();
-        if state.queue.len() < BATCH { Poll::Ready(Ok(())) } else { state.poll_send(cx) }
+        if state.queue.has_room() { Poll::Ready(Ok(())) } else { state.poll_send(cx) }
     }
 
     pub fn poll_send(&self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
@@ -233,15 +226,7 @@ impl Wire {
 impl State {
     fn poll_send(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         if self.needs_flush {
-            while !self.queue.is_empty() {
-                let sent = ready!(Pin::new(&mut self.socket).poll_write(cx, &self.queue))?;
-                if sent == 0 {
-                    return Poll::Ready(Err(io::ErrorKind::WriteZero.into()));
-                }
-                self.queue.advance(sent);
-                self.counts.sent += sent;
-            }
-            self.queue = BytesMut::new();
+            ready!(self.queue.poll_send(&mut *self.socket, cx, &mut self.counts.sent))?;
             ready!(Pin::new(&mut self.socket).poll_flush(cx))?;
             self.needs_flush = false;
         }
@@ -302,76 +287,3 @@ impl AsyncWrite for Wire {
         Pin::new(&mut self.0.lock().socket).poll_shutdown(cx)
     }
 }
-
-/// A session's view of the wire. Flushing and closing are not its to do.
-struct Queued(Wire);
-
-impl AsyncRead for Queued {
-    fn poll_read(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-        buffer: &mut ReadBuf<'_>,
-    ) -> Poll<io::Result<()>> {
-        let before = buffer.filled().len();
-        ready!(Pin::new(&mut self.0).poll_read(cx, buffer))?;
-        if let Some(tap) = &mut self.0.0.lock().tap {
-            tap.extend_from_slice(buffer.filled().get(before..).unwrap_or_default());
-        }
-        Poll::Ready(Ok(()))
-    }
-}
-
-impl AsyncWrite for Queued {
-    fn poll_write(self: Pin<&mut Self>, _: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
-        Poll::Ready(self.0.enqueue(bytes).map(|()| bytes.len()))
-    }
-
-    fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Poll::Ready(Ok(()))
-    }
-
-    fn poll_shutdown(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Poll::Ready(Ok(()))
-    }
-}
-
-impl fmt::Debug for Queued {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("Wire")
-    }
-}
-
-// The rest of Pingora's `IO`, which serves its own pools and logs.
-
-#[async_trait::async_trait]
-impl pingora::Shutdown for Queued {
-    async fn shutdown(&mut self) {}
-}
-
-impl pingora::UniqueID for Queued {
-    fn id(&self) -> pingora::UniqueIDType {
-        0
-    }
-}
-
-impl pingora::GetTimingDigest for Queued {
-    fn get_timing_digest(&self) -> Vec<Option<TimingDigest>> {
-        Vec::new()
-    }
-}
-
-impl pingora::GetProxyDigest for Queued {
-    fn get_proxy_digest(&self) -> Option<Arc<ProxyDigest>> {
-        None
-    }
-}
-
-impl pingora::GetSocketDigest for Queued {
-    fn get_socket_digest(&self) -> Option<Arc<SocketDigest>> {
-        None
-    }
-}
-
-impl pingora::Ssl for Queued {}
-
-impl pingora::Peek for Queued {}

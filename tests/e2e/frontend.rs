@@ -139,6 +139,25 @@ async fn the_size_of_a_head_can_be_lowered_or_raised() {
 }
 
 #[tokio::test]
+async fn what_arrives_behind_a_head_does_not_count_toward_its_size() {
+    let (app, policy) =
+        (Backend::start("app").await, on_gateway("GatewayPolicy", "limits: {headerSize: 2Ki}"));
+    let proxy =
+        Proxy::serve(&[&http_gateway(), &host_route("app", "a", "app"), &app.service(), &policy]).await;
+    let mut client = proxy.raw(HTTP).await;
+    // The proxy answers these by itself, so nothing makes it pause before the runtime does.
+    client.send("GET / HTTP/1.1\r\nHost: b\r\n\r\n".repeat(1000)).await;
+    for _ in 0..1000 {
+        assert_eq!(client.reply().await, "404 no_route");
+    }
+    let body = "x".repeat(10_000);
+    let post =
+        |target| format!("POST {target} HTTP/1.1\r\nHost: a\r\nContent-Length: {}\r\n\r\n{body}", body.len());
+    assert_eq!(client.send(post("/")).await.reply().await, "200 app");
+    assert_eq!(client.send(post("/ HTTP/9\r\n")).await.reply().await, "400 bad_request");
+}
+
+#[tokio::test]
 async fn a_connection_past_the_limit_is_closed_until_another_leaves() {
     let (proxy, _app) = under("limits: {connections: 2}").await;
     let mut held = [proxy.client(Version::HTTP_11).await, proxy.client(Version::HTTP_2).await];

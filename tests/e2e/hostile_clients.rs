@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use futures::future::join_all;
 use http::Version;
-use tokio::io::AsyncWriteExt;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::timeout;
 
 use crate::harness::*;
@@ -131,6 +131,26 @@ async fn a_pipeline_whose_answers_are_not_read_is_not_buffered() {
     let (mut client, most) = (siege.proxy.raw(HTTP).await, 200_000_000);
     socket2::SockRef::from(client.0.get_ref()).set_recv_buffer_size(4096).unwrap();
     assert!(flood(&mut client, b"GET /zeros/100000 HTTP/1.1\r\nHost: a\r\n\r\n", most).await < most);
+    siege.end().await;
+}
+
+#[tokio::test]
+async fn a_pipeline_is_read_no_faster_than_it_is_served() {
+    let siege = Siege::begin().await;
+    let (answers, mut requests) = siege.proxy.raw(HTTP).await.0.into_inner().into_split();
+    let (batch, mut sent) = ("GET / HTTP/1.1\r\nHost: a\r\n\r\n".repeat(1000), 0);
+    let write = async {
+        while sent < 40_000_000 {
+            requests.write_all(batch.as_bytes()).await.unwrap();
+            sent += batch.len();
+        }
+    };
+    // Some thousands of answers.
+    let (mut answers, mut nowhere) = (answers.take(600_000), tokio::io::sink());
+    tokio::select! {
+        () = write => panic!("the proxy took more than the sockets could hold"),
+        read = tokio::io::copy(&mut answers, &mut nowhere) => assert_eq!(read.unwrap(), 600_000),
+    }
     siege.end().await;
 }
 

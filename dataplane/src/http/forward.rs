@@ -268,6 +268,9 @@ impl<'a, C: Client> Forward<'a, C> {
         interim: &mut u8,
     ) -> Poll<Result<Result<Heard, CallError>, Failure>> {
         self.upload.drive(cx, self.client, call)?;
+        if !self.retries.may_resend() && call.may_have_run() {
+            self.upload.forget();
+        }
         while let Poll::Ready(polled) = call.poll_head(cx) {
             let hear = |has_body| Heard::new(call.head()?, has_body);
             let heard = polled.and_then(|has_body| hear(has_body).map_err(|Broken| CallError::Malformed));

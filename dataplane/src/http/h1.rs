@@ -4,26 +4,29 @@ use std::future::poll_fn;
 use std::pin::pin;
 use std::task::{Context, Poll, Waker};
 
+use bytes::BytesMut;
 use futures::FutureExt;
 use http::{Version, header};
 use pingora_core::ErrorType;
 use pingora_core::protocols::Stream;
 use pingora_core::protocols::http::v1::server::HttpSession;
 use pingora_http::{RequestHeader, ResponseHeader};
-use tokio::time::{Instant, timeout};
+use tokio::task::{coop, yield_now};
+use tokio::time::timeout;
 
 use super::chunks::Chunks;
 use super::headers::HOP_BY_HOP;
+use super::patience::Patience;
 use super::reply::Reply;
 use super::{Client, Failure, exchange, observe};
 use crate::body::{Borrower, Broken, Frame, Sink, Source, at_once, poll_once};
 use crate::connection::Connection;
 use crate::fields::{self, is_among};
-use crate::limits;
 use crate::listen::Port;
 use crate::timer::Timer;
 use crate::upstream::orca;
 use crate::wire::Wire;
+use crate::{limits, spill};
 
 #[allow(clippy::struct_excessive_bools, reason = "they are independent facts, not states")]
 struct Http1<'a> {
@@ -45,13 +48,14 @@ pub(crate) async fn serve(wire: Wire, connection: &Connection) {
     let mut timer = Timer::default();
     let mut stream = wire.for_session();
     let unread_input = loop {
+        let Some(first) = arrival(&wire, connection, &mut timer).await else { break false };
         let mut session = HttpSession::new(stream);
         session.set_read_timeout(None);
         session.set_pipelining_enabled(true);
+        session.set_pipelined_prefix(first);
         session.set_close_on_response_before_downstream_finish(false);
-        wire.tap();
         let read = read_head(&mut session, &wire, connection, &mut timer).await;
-        let chunks = match read.and_then(|begun| begun.then(|| vet(&session, &wire.untap())).transpose()) {
+        let chunks = match read.and_then(|whole| whole.then(|| vet(&session, &wire.untap())).transpose()) {
             Ok(Some(chunks)) => chunks,
             Ok(None) => break false,
             Err(failure) => {
@@ -84,59 +88,40 @@ pub(crate) async fn serve(wire: Wire, connection: &Connection) {
     _ = Box::pin(timeout(limits::LINGER, close(&wire, unread_input))).await;
 }
 
-/// `false` if the connection ended, or should, before a request began.
+/// The start of a request, or `None` if the connection has ended or should. Until then it holds no buffer.
+async fn arrival(wire: &Wire, connection: &Connection, timer: &mut Timer) -> Option<BytesMut> {
+    let mut patience = Patience::new(connection.bounds.idle_timeout, &connection.port, false);
+    poll_fn(|cx| match wire.poll_arrival(cx) {
+        Poll::Ready(arrived) => Poll::Ready(arrived.ok().filter(|bytes| !bytes.is_empty())),
+        Poll::Pending => patience.poll(cx, timer).map(|()| None),
+    })
+    .await
+}
+
+/// `false` if the connection ended within it.
 async fn read_head(
     session: &mut HttpSession,
     wire: &Wire,
     connection: &Connection,
     timer: &mut Timer,
 ) -> Result<bool, Failure> {
-    let (port, bounds) = (&connection.port, &connection.bounds);
-    wire.reset_counts();
-    let size = {
-        let mut read = pin!(session.read_request());
-        let mut give_way = None;
-        let (mut since, mut begun) = (Instant::now(), false);
-        poll_fn(|cx| {
-            if let Poll::Ready(result) = read.as_mut().poll(cx) {
-                return Poll::Ready(
-                    result.or_else(|error| classify(&error, wire.counts().read > bounds.head_size)),
-                );
-            }
-            match wire.counts().read {
-                size if size > bounds.head_size => return Poll::Ready(Err(Failure::HeadTooLarge)),
-                1.. if !begun => (since, begun, give_way) = (Instant::now(), true, None),
-                _ => {}
-            }
-            let patience = if begun { bounds.head_timeout } else { bounds.idle_timeout };
-            // A connection in steady use is never closed between requests, where the client could not
-            // tell whether its next one ran. It learns of a drain from `Connection: close`.
-            if give_way.is_none() {
-                std::task::ready!(timer.poll_until(cx, since + patience.min(limits::GIVE_WAY_AFTER)));
-            }
-            let asked = give_way
-                .get_or_insert_with(|| Box::pin(asked_to_leave(port, begun)))
-                .as_mut()
-                .poll(cx)
-                .is_ready();
-            if !asked {
-                std::task::ready!(timer.poll_until(cx, since + patience));
-            }
-            Poll::Ready(if begun { Err(Failure::HeadTimeout) } else { Ok(None) })
-        })
-        .await?
-    };
-    match size {
-        None => Ok(false),
-        Some(size) if size > bounds.head_size => Err(Failure::HeadTooLarge),
-        Some(_) => Ok(true),
+    // The session would yield before it had parsed what it has, and that would pass for an unfinished head.
+    if !coop::has_budget_remaining() {
+        yield_now().await;
     }
-}
-
-async fn asked_to_leave(port: &Port, request_begun: bool) {
-    tokio::select! {
-        () = port.workers.crowded.notified() => {}
-        () = port.closing(), if !request_begun => {}
+    let bounds = &connection.bounds;
+    let mut patience = Patience::new(bounds.head_timeout, &connection.port, true);
+    let mut read = pin!(session.read_request());
+    // The first read may have brought a body too.
+    let is_too_long = || wire.counts().read > bounds.head_size.max(spill::SIZE);
+    let size = poll_fn(|cx| match read.as_mut().poll(cx) {
+        Poll::Ready(result) => Poll::Ready(result.or_else(|error| classify(&error, is_too_long()))),
+        Poll::Pending if wire.counts().read > bounds.head_size => Poll::Ready(Err(Failure::HeadTooLarge)),
+        Poll::Pending => patience.poll(cx, timer).map(|()| Err(Failure::HeadTimeout)),
+    });
+    match size.await? {
+        Some(size) if size > bounds.head_size => Err(Failure::HeadTooLarge),
+        size => Ok(size.is_some()),
     }
 }
 

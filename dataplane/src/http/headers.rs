@@ -42,8 +42,12 @@ pub(super) fn prepare(
     if head.headers.contains_key(header::CONTENT_LENGTH) && !has_one_plain_length(&head.headers) {
         return Err(Failure::BadRequest);
     }
-    let has_token =
-        |name, wanted: &[u8]| tokens(&head.headers, name).any(|token| token.eq_ignore_ascii_case(wanted));
+    let unwanted = unwanted(&head.headers, |name| name == header::EXPECT || is_forwarding(name.as_str()));
+    // Each of those that are asked for is unwanted, and a short list is quicker to search than the head.
+    let has_token = |name, wanted: &[u8]| {
+        unwanted.contains(&name)
+            && tokens(&head.headers, name).any(|token| token.eq_ignore_ascii_case(wanted))
+    };
     let expects_continue =
         has_body && head.version != Version::HTTP_10 && has_token(header::EXPECT, b"100-continue");
     let takes_trailers = has_token(header::TE, b"trailers");
@@ -52,9 +56,9 @@ pub(super) fn prepare(
         && !has_body
         && has_token(header::CONNECTION, b"upgrade")
         && !has_token(header::UPGRADE, b"h2c");
-    let upgrade = head.headers.get(header::UPGRADE).filter(|_| may_upgrade).cloned();
+    let upgrade = may_upgrade.then(|| head.headers.get(header::UPGRADE).cloned()).flatten();
 
-    for name in unwanted(&head.headers, |name| name == header::EXPECT || is_forwarding(name.as_str())) {
+    for name in unwanted {
         head.remove_header(&name);
     }
     let prepared = Prepared { expects_continue, upgrade: upgrade.is_some() };

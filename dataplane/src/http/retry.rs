@@ -43,6 +43,11 @@ impl<'a> Retries<'a> {
         self.rule.is_some()
     }
 
+    /// Whether anything could follow an attempt that may have run.
+    pub fn may_resend(&self) -> bool {
+        self.idempotent || self.rule.is_some()
+    }
+
     /// Takes back the retry that [`Self::after`] has just allowed.
     pub fn forgo(&mut self) {
         self.made -= 1;

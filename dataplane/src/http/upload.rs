@@ -46,6 +46,12 @@ impl Upload {
         self.tape.frames.is_some()
     }
 
+    /// Keeps no more of the body, since no further attempt can follow.
+    pub fn forget(&mut self) {
+        // After a rewind, some of what is kept may be yet to go.
+        self.tape.frames.take_if(|frames| frames.len() == self.tape.position);
+    }
+
     /// Starts over, for another attempt.
     pub fn rewind(&mut self) {
         self.pump = if self.has_body { Pump::default() } else { Pump::ended() };

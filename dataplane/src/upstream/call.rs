@@ -180,6 +180,11 @@ impl Call {
         }
     }
 
+    /// Whether it can no longer end as [`CallError::Unsent`] or [`CallError::Declined`].
+    pub fn may_have_run(&self) -> bool {
+        matches!(&self.protocol, Protocol::Http1(call) if call.wire.counts().sent > 0)
+    }
+
     /// Returns its connection to the pool. Only for a call whose request was wholly written.
     pub fn finish(self, endpoint: &Arc<Endpoint>) {
         if let Protocol::Http1(mut call) = self.protocol {
@@ -227,6 +232,7 @@ impl Http1Call {
     }
 
     fn poll_head(&mut self, cx: &mut Context<'_>) -> Poll<Result<bool, CallError>> {
+        ready!(self.wire.poll_first_byte(cx));
         let polled = poll_once(cx, self.session.read_response());
         let counts = self.wire.counts();
         Poll::Ready(match polled {

@@ -1,0 +1,84 @@
+//! What waits to be sent. A send costs far more than a copy, so pieces that are ready together leave together.
+
+use std::io::{self, IoSlice};
+use std::pin::Pin;
+use std::task::{Context, Poll, Waker, ready};
+
+use bytes::{Buf, BytesMut};
+use tokio::sync::{Semaphore, SemaphorePermit};
+
+use super::socket::Socket;
+use crate::limits;
+
+/// The most that a TLS record or a usual HTTP/2 frame holds. A queue that the socket has refused takes no
+/// more from this size on.
+const PIECE: usize = 16 * 1024;
+/// Pieces are gathered up to this size, which is also the most that a session reads at once.
+const BATCH: usize = 64 * 1024;
+
+static BURSTS: Semaphore = Semaphore::const_new(limits::BURSTS);
+
+#[derive(Default)]
+pub(super) struct Queue {
+    pub bytes: BytesMut,
+    /// The socket has not taken all that it was offered.
+    refused: bool,
+    /// Held from when it first gathers whole batches until it is flushed.
+    burst: Option<SemaphorePermit<'static>>,
+}
+
+impl Queue {
+    pub fn has_room(&self) -> bool {
+        !self.refused || self.bytes.len() < PIECE
+    }
+
+    /// Returns how many bytes it has sent.
+    pub fn push(&mut self, socket: &mut dyn Socket, mut piece: &[u8]) -> io::Result<usize> {
+        let size = self.bytes.len() + piece.len();
+        let mut sent = 0;
+        if (piece.len() > PIECE || size >= BATCH) && !self.gathers(socket, piece) {
+            // If the socket is full, the next flush registers the real waker.
+            let cx = &mut Context::from_waker(Waker::noop());
+            let both = [IoSlice::new(&self.bytes), IoSlice::new(piece)];
+            if let Poll::Ready(taken) = Pin::new(socket).poll_write_vectored(cx, &both)? {
+                sent = taken;
+            }
+            let of_queue = sent.min(self.bytes.len());
+            self.bytes.advance(of_queue);
+            piece.advance(sent - of_queue);
+            self.refused = sent < size;
+        }
+        self.bytes.extend_from_slice(piece);
+        Ok(sent)
+    }
+
+    /// A read that filled its buffer has more behind it. TLS would cut a burst up again.
+    fn gathers(&mut self, socket: &dyn Socket, piece: &[u8]) -> bool {
+        let spare = (limits::BURST_SIZE - BATCH).saturating_sub(self.bytes.len());
+        if piece.len() != BATCH || spare < BATCH || self.refused || !socket.is_plain() {
+            return false;
+        }
+        self.burst = self.burst.take().or_else(|| BURSTS.try_acquire().ok());
+        self.burst.as_ref().map(|_| self.bytes.reserve(spare)).is_some()
+    }
+
+    /// Sends it all, counting that in `sent`, and gives its memory back.
+    pub fn poll_send(
+        &mut self,
+        socket: &mut dyn Socket,
+        cx: &mut Context<'_>,
+        sent: &mut usize,
+    ) -> Poll<io::Result<()>> {
+        self.refused = true;
+        while !self.bytes.is_empty() {
+            let taken = ready!(Pin::new(&mut *socket).poll_write(cx, &self.bytes))?;
+            if taken == 0 {
+                return Poll::Ready(Err(io::ErrorKind::WriteZero.into()));
+            }
+            self.bytes.advance(taken);
+            *sent += taken;
+        }
+        *self = Self::default();
+        Poll::Ready(Ok(()))
+    }
+}
