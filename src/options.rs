@@ -29,8 +29,9 @@ fn duration(text: &str) -> Result<Duration, String> {
 impl Serving {
     pub fn start(&self, process: &Process) -> Result<Proxy> {
         let proxy = Proxy::start(self.threads.map_or_else(std::thread::available_parallelism, Ok)?)?;
-        let shown = proxy.clone();
-        process.show_config(move || shown.dump());
+        let (dumped, scraped) = (proxy.clone(), proxy.clone());
+        process.show_config(move || dumped.dump());
+        process.show_metrics(move || scraped.metrics());
         Ok(proxy)
     }
 

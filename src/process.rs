@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 
 use anyhow::{Result, anyhow};
 use clap::{Args, ValueEnum};
-use propylon_admin::Readiness;
+use propylon_admin::{Pages, Readiness};
 use propylon_dataplane::Outlet;
 use serde_json::Value;
 use tokio::net::TcpListener;
@@ -66,11 +66,28 @@ pub async fn listen(address: SocketAddr, flag: &str) -> Result<TcpListener> {
         .map_err(|error| anyhow!("cannot listen on {address}: {error}. Choose another address with {flag}."))
 }
 
-type Dump = Box<dyn Fn() -> Value + Send + Sync>;
+type Source<T> = OnceLock<Box<dyn Fn() -> T + Send + Sync>>;
+
+/// Each is empty until the part that has it has started.
+#[derive(Default)]
+struct Shown {
+    config: Source<Value>,
+    metrics: Source<Vec<String>>,
+}
+
+impl Pages for Shown {
+    fn config(&self) -> String {
+        format!("{:#}\n", self.config.get().map(|dump| dump()).unwrap_or_default())
+    }
+
+    fn metrics(&self) -> Vec<String> {
+        self.metrics.get().map(|export| export()).unwrap_or_default()
+    }
+}
 
 pub struct Process {
     pub readiness: Readiness,
-    dump: Arc<OnceLock<Dump>>,
+    shown: Arc<Shown>,
     terminate: Signal,
     interrupt: Signal,
 }
@@ -80,20 +97,22 @@ impl Process {
     pub async fn start(admin: SocketAddr, readiness: Readiness) -> Result<Self> {
         let listener = listen(admin, "--admin").await?;
         tracing::info!(admin = %listener.local_addr()?, version = env!("CARGO_PKG_VERSION"), "starting");
-        let dump = Arc::<OnceLock<Dump>>::default();
-        let shared = dump.clone();
-        let render = move || format!("{:#}\n", shared.get().map(|dump| dump()).unwrap_or_default());
-        tokio::spawn(propylon_admin::serve(listener, readiness.clone(), Arc::new(render)));
+        let shown = Arc::<Shown>::default();
+        tokio::spawn(propylon_admin::serve(listener, readiness.clone(), shown.clone()));
         Ok(Self {
             readiness,
-            dump,
+            shown,
             terminate: signal(SignalKind::terminate())?,
             interrupt: signal(SignalKind::interrupt())?,
         })
     }
 
     pub fn show_config(&self, dump: impl Fn() -> Value + Send + Sync + 'static) {
-        _ = self.dump.set(Box::new(dump));
+        _ = self.shown.config.set(Box::new(dump));
+    }
+
+    pub fn show_metrics(&self, export: impl Fn() -> Vec<String> + Send + Sync + 'static) {
+        _ = self.shown.metrics.set(Box::new(export));
     }
 
     pub async fn stop_requested(&mut self) {

@@ -47,18 +47,23 @@ impl Readiness {
     }
 }
 
-/// Gives the config as JSON, with its secrets redacted. It may block.
-pub type Dump = Arc<dyn Fn() -> String + Send + Sync>;
+/// What a process shows of itself. Each call may block.
+pub trait Pages: Send + Sync {
+    /// As JSON, with its secrets redacted.
+    fn config(&self) -> String;
+    /// The text of those that the default registry does not hold, in pieces.
+    fn metrics(&self) -> Vec<String>;
+}
 
-pub async fn serve(listener: TcpListener, readiness: Readiness, dump: Dump) {
+pub async fn serve(listener: TcpListener, readiness: Readiness, pages: Arc<dyn Pages>) {
     let room = Arc::new(Semaphore::new(CONNECTIONS));
     while let Ok(seat) = room.clone().acquire_owned().await {
         let Ok((socket, peer)) = listener.accept().await else {
             sleep(Duration::from_millis(100)).await;
             continue;
         };
-        let (readiness, dump) = (readiness.clone(), dump.clone());
-        let service = service_fn(move |request| answer(request, peer, readiness.clone(), dump.clone()));
+        let (readiness, pages) = (readiness.clone(), pages.clone());
+        let service = service_fn(move |request| answer(request, peer, readiness.clone(), pages.clone()));
         let mut options = http1::Builder::new();
         options.timer(TokioTimer::new()).header_read_timeout(HEAD_TIMEOUT).keep_alive(false);
         let connection = options.serve_connection(TokioIo::new(socket), service);
@@ -73,7 +78,7 @@ async fn answer(
     request: Request<Incoming>,
     peer: SocketAddr,
     readiness: Readiness,
-    dump: Dump,
+    pages: Arc<dyn Pages>,
 ) -> Result<Response<Full<Bytes>>, Infallible> {
     let text = |status, text: &str| (status, "text/plain", format!("{text}\n"));
     let made = |content_type, made: Option<String>| {
@@ -93,15 +98,9 @@ async fn answer(
                 text(StatusCode::SERVICE_UNAVAILABLE, &format!("waiting for {}", awaited.join(", and for ")))
             }
         },
-        "/metrics" => made(
-            TEXT_FORMAT,
-            spawn_blocking(|| TextEncoder::new().encode_to_string(&prometheus::gather()).ok())
-                .await
-                .ok()
-                .flatten(),
-        ),
+        "/metrics" => made(TEXT_FORMAT, spawn_blocking(move || metrics(&*pages)).await.ok().flatten()),
         "/config" if peer.ip().to_canonical().is_loopback() => {
-            made("application/json", spawn_blocking(move || dump()).await.ok())
+            made("application/json", spawn_blocking(move || pages.config()).await.ok())
         }
         "/config" => {
             text(StatusCode::FORBIDDEN, "/config answers only on loopback; use kubectl port-forward")
@@ -112,4 +111,10 @@ async fn answer(
     *response.status_mut() = status;
     response.headers_mut().insert(header::CONTENT_TYPE, header::HeaderValue::from_static(content_type));
     Ok(response)
+}
+
+fn metrics(pages: &dyn Pages) -> Option<String> {
+    let mut pieces = pages.metrics();
+    pieces.push(TextEncoder::new().encode_to_string(&prometheus::gather()).ok()?);
+    Some(pieces.concat())
 }

@@ -46,7 +46,6 @@ impl Proxy {
         let workers = Arc::new(Workers::start(threads)?);
         let shared =
             Arc::new(Shared { workers, registry: Arc::new(Registry::new()), state: Mutex::default() });
-        telemetry::register(Arc::downgrade(&shared));
         tokio::spawn(tend(Arc::downgrade(&shared)));
         Ok(Self(shared))
     }
@@ -92,6 +91,11 @@ impl Proxy {
             .iter()
             .map(|(name, served)| (name.to_string(), served.config.dump()))
             .collect()
+    }
+
+    /// Every Gateway's metrics, as pieces of a page in Prometheus's text format.
+    pub fn metrics(&self) -> Vec<String> {
+        telemetry::export(&self.0)
     }
 
     /// Stops accepting, and returns when every connection has ended or `patience` has run out.

@@ -9,7 +9,7 @@ mod trouble;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{SystemTime, UNIX_EPOCH};
 
-pub(crate) use exporter::register;
+pub(crate) use exporter::export;
 pub(crate) use metrics::{Metrics, Responses};
 pub use outlet::Outlet;
 pub(crate) use trouble::Troubles;

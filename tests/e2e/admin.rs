@@ -1,5 +1,7 @@
 //! The process: its admin port, its logs, its start and its drain.
 
+use std::collections::BTreeMap;
+
 use http::Version;
 use serde_json::Value;
 use tokio::net::{TcpListener, TcpStream};
@@ -27,6 +29,33 @@ async fn metrics_count_by_route_and_go_with_it() {
     proxy.apply(&[&http_gateway()]).await;
     let metrics = proxy.admin("/metrics").await.body;
     assert!(!metrics.contains("default/shop") && !metrics.contains("default/app"), "{metrics}");
+}
+
+#[tokio::test]
+async fn a_long_page_of_metrics_has_each_name_in_one_place_under_one_heading() {
+    let app = |n| {
+        let name = format!("app{n}");
+        host_route(&name, &format!("{name}.test"), &name) + &service(&name, &[fresh_address()])
+    };
+    let apps: String = (0..300).map(app).collect();
+    let second = spec(
+        "Gateway",
+        "second",
+        &format!(
+            "gatewayClassName: propylon, addresses: [{{value: {}}}], listeners: [{HTTP_LISTENER}]",
+            fresh_ip()
+        ),
+    );
+    let proxy = Proxy::serve(&[&http_gateway(), &second, &apps]).await;
+    let page = proxy.admin("/metrics").await.body;
+    let mut samples = BTreeMap::new();
+    for family in page.split("# HELP ").skip(1) {
+        let name = family.split(' ').next().unwrap();
+        assert!(family.lines().nth(1).unwrap().starts_with(&format!("# TYPE {name} ")), "{family}");
+        assert!(family.lines().skip(2).all(|line| line.starts_with(name)), "{family}");
+        assert_eq!(samples.insert(name, family.lines().count() - 2), None, "{name} comes twice");
+    }
+    assert_eq!((samples["propylon_backend_endpoints"], samples["propylon_connections"]), (300, 2));
 }
 
 #[tokio::test]
