@@ -12,12 +12,14 @@ import (
 	"testing"
 	"time"
 
+	"github.com/go-logr/logr"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/log"
 	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
 )
 
@@ -54,6 +56,8 @@ func Connect(t testing.TB) *Cluster {
 	types := runtime.NewScheme()
 	Must(t, scheme.AddToScheme(types))
 	Must(t, gatewayv1.Install(types))
+	// Without a logger, the client prints a stack trace among our figures.
+	log.SetLogger(logr.Discard())
 	objects, err := client.New(config, client.Options{Scheme: types})
 	Must(t, err)
 	clientset, err := kubernetes.NewForConfig(config)
