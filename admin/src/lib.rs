@@ -6,9 +6,10 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures::stream;
 use http::{Method, Request, Response, StatusCode, header};
-use http_body_util::Full;
-use hyper::body::Incoming;
+use http_body_util::StreamBody;
+use hyper::body::{Body, Frame, Incoming};
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
@@ -79,9 +80,9 @@ async fn answer(
     peer: SocketAddr,
     readiness: Readiness,
     pages: Arc<dyn Pages>,
-) -> Result<Response<Full<Bytes>>, Infallible> {
-    let text = |status, text: &str| (status, "text/plain", format!("{text}\n"));
-    let made = |content_type, made: Option<String>| {
+) -> Result<Response<impl Body<Data = Bytes, Error = Infallible>>, Infallible> {
+    let text = |status, text: &str| (status, "text/plain", vec![format!("{text}\n")]);
+    let made = |content_type, made: Option<Vec<String>>| {
         made.map_or_else(
             || text(StatusCode::INTERNAL_SERVER_ERROR, "failed"),
             |body| (StatusCode::OK, content_type, body),
@@ -100,21 +101,25 @@ async fn answer(
         },
         "/metrics" => made(TEXT_FORMAT, spawn_blocking(move || metrics(&*pages)).await.ok().flatten()),
         "/config" if peer.ip().to_canonical().is_loopback() => {
-            made("application/json", spawn_blocking(move || pages.config()).await.ok())
+            made("application/json", spawn_blocking(move || vec![pages.config()]).await.ok())
         }
         "/config" => {
             text(StatusCode::FORBIDDEN, "/config answers only on loopback; use kubectl port-forward")
         }
         _ => text(StatusCode::NOT_FOUND, "try /healthz, /readyz, /metrics or /config"),
     };
-    let mut response = Response::new(Full::from(body));
+    // To join the pieces would take their memory again.
+    let length: usize = body.iter().map(String::len).sum();
+    let frames = body.into_iter().map(|piece| Ok(Frame::data(Bytes::from(piece))));
+    let mut response = Response::new(StreamBody::new(stream::iter(frames)));
+    response.headers_mut().insert(header::CONTENT_LENGTH, length.into());
     *response.status_mut() = status;
     response.headers_mut().insert(header::CONTENT_TYPE, header::HeaderValue::from_static(content_type));
     Ok(response)
 }
 
-fn metrics(pages: &dyn Pages) -> Option<String> {
+fn metrics(pages: &dyn Pages) -> Option<Vec<String>> {
     let mut pieces = pages.metrics();
     pieces.push(TextEncoder::new().encode_to_string(&prometheus::gather()).ok()?);
-    Some(pieces.concat())
+    Some(pieces)
 }
