@@ -3,6 +3,7 @@
 //! The proxy sends [`Hello`]. The controller sends a refusal, or a snapshot and then
 //! deltas. The proxy answers each with a [`Report`](crate::Report), and only then gets the next.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
-use crate::{Backend, Gateway, Id, Kind, Location, Name, Resource, Route, Update, is_default};
+use crate::{Backend, Endpoints, Gateway, Id, Kind, Location, Name, Resource, Route, Update, is_default};
 
 /// The name in the controller's certificate. It is fixed, since only our own CA vouches for it.
 pub const SERVER_NAME: &str = "controller.propylon.internal";
@@ -71,21 +72,40 @@ pub fn decode(bytes: &[u8]) -> Result<(Update, Vec<String>), String> {
     }
     let Message { version, snapshot, location, .. } = message;
     let mut update = Update { version, snapshot, location, changes: Vec::new() };
-    let mut refused = Vec::new();
+    let (mut refused, mut names) = (Vec::new(), Names::default());
     for (kind, name, body) in message.changes {
         let Ok(kind) = Kind::deserialize(&kind) else {
             refused.push(format!("{kind} {name}: unknown kind"));
             continue;
         };
-        let id = Id { kind, name };
-        let resource = body.and_then(|body| {
+        let id = Id { kind, name: names.share(name) };
+        let mut resource = body.and_then(|body| {
             strictly(kind, body.get())
                 .inspect_err(|error| refused.push(format!("{id}: {}", brief(error))))
                 .map_or_else(|_| closed(kind, body.get()), Some)
         });
+        if let Some(Resource::Route(route)) = &mut resource {
+            let Route { listeners, rules, .. } = Arc::make_mut(route);
+            let backends =
+                rules.iter_mut().flat_map(|rule| &mut rule.backends).flat_map(|each| &mut each.backend);
+            listeners.iter_mut().chain(backends).for_each(|name| *name = names.share(name.clone()));
+        }
         update.changes.push((id, resource));
     }
     Ok((update, refused))
+}
+
+/// A message spells each backend's name three times or more, and the proxy need keep only one.
+#[derive(Default)]
+struct Names(HashSet<Name>);
+
+impl Names {
+    fn share(&mut self, name: Name) -> Name {
+        self.0.get(&name).cloned().unwrap_or_else(|| {
+            self.0.insert(name.clone());
+            name
+        })
+    }
 }
 
 /// serde quotes a value of the wrong type, and that could be a key.
@@ -104,8 +124,8 @@ fn strictly(kind: Kind, body: &str) -> serde_json::Result<Resource> {
         Kind::Listener => Resource::Listener(from_str(body)?),
         // A copy has none of the spare room that parsing leaves in each list.
         Kind::Route => Resource::Route(Arc::new(from_str::<Route>(body)?.clone())),
+        Kind::Endpoints => Resource::Endpoints(Arc::new(from_str::<Endpoints>(body)?.clone())),
         Kind::Backend => Resource::Backend(from_str(body)?),
-        Kind::Endpoints => Resource::Endpoints(from_str(body)?),
         Kind::Grants => Resource::Grants(from_str(body)?),
         Kind::Policy => Resource::Policy(from_str(body)?),
         Kind::Certificate => Resource::Certificate(from_str(body)?),
@@ -154,7 +174,7 @@ fn keep(value: &mut Value, fields: &[&str]) {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{Endpoints, Listener, Match, Path, Protocol, Rule};
+    use crate::{Listener, Match, Path, Protocol, Rule};
 
     fn id(kind: Kind) -> Id {
         Id { kind, name: "a".into() }
