@@ -227,7 +227,6 @@ impl State {
     fn poll_send(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         if self.needs_flush {
             ready!(self.queue.poll_send(&mut *self.socket, cx, &mut self.counts.sent))?;
-            ready!(Pin::new(&mut self.socket).poll_flush(cx))?;
             self.needs_flush = false;
         }
         if self.needs_shutdown {

@@ -37,6 +37,36 @@ async fn bodies_cross_whole_and_chunk_by_chunk_between_all_versions() {
 }
 
 #[tokio::test]
+async fn large_bodies_cross_whole_into_tls_and_wait_for_those_who_do_not_read() {
+    let body: String = std::iter::repeat_with(fastrand::alphanumeric).take(8 << 20).collect();
+    let authority = Authority::new();
+    let (app, secure) = (
+        Backend::start("app").await,
+        Backend::start_tls("secure", authority.issue(&["secure.test"]).server(None)).await,
+    );
+    let validation =
+        "validation: {caCertificateRefs: [{group: '', kind: ConfigMap, name: ca}], hostname: secure.test}";
+    let proxy = Proxy::serve(&[
+        &gateway(&[HTTP_LISTENER, HTTPS_LISTENER]),
+        &(authority.issue(&["example.com"]).secret("cert") + &authority.config_map("ca")),
+        &(http_route("app", &all_to("app")) + &app.service()),
+        &(host_route("secure", "secure.test", "secure") + &secure.service()),
+        &policy("BackendTLSPolicy", "secure", validation),
+    ])
+    .await;
+    let (dialer, mut stalled) = (authority.dialer(), Vec::new());
+    for _ in 0..4 {
+        let mut client = dialer.client(&proxy, "example.com", Version::HTTP_11).await;
+        stalled.push((client.begin(get("/zeros/1000000000")).await.unwrap(), client));
+    }
+    let mut client = dialer.client(&proxy, "example.com", Version::HTTP_11).await;
+    assert_eq!(client.get("/zeros/50000000").await.body.len(), 50_000_000);
+    assert!(client.send(post("/echo", body.clone())).await.body == body);
+    assert!(proxy.send(post("secure.test/echo", body.clone())).await.body == body);
+    proxy.assert_peak_memory_below(96);
+}
+
+#[tokio::test]
 async fn responses_without_a_body_leave_the_connection_usable() {
     for inner in VERSIONS {
         let app = Backend::start("app").await;

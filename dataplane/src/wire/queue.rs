@@ -23,6 +23,8 @@ pub(super) struct Queue {
     pub bytes: BytesMut,
     /// The socket has not taken all that it was offered.
     refused: bool,
+    /// The bytes of whole batches since the last send.
+    gathered: usize,
     /// Held from when it first gathers whole batches until it is flushed.
     burst: Option<SemaphorePermit<'static>>,
 }
@@ -32,11 +34,15 @@ impl Queue {
         !self.refused || self.bytes.len() < PIECE
     }
 
-    /// Returns how many bytes it has sent.
+    /// Returns how many bytes the socket has taken.
     pub fn push(&mut self, socket: &mut dyn Socket, mut piece: &[u8]) -> io::Result<usize> {
+        if self.gathers(piece) {
+            self.gathered += piece.len();
+            return socket.gather(&mut self.bytes, piece);
+        }
         let size = self.bytes.len() + piece.len();
         let mut sent = 0;
-        if (piece.len() > PIECE || size >= BATCH) && !self.gathers(socket, piece) {
+        if piece.len() > PIECE || size >= BATCH {
             // If the socket is full, the next flush registers the real waker.
             let cx = &mut Context::from_waker(Waker::noop());
             let both = [IoSlice::new(&self.bytes), IoSlice::new(piece)];
@@ -46,20 +52,19 @@ impl Queue {
             let of_queue = sent.min(self.bytes.len());
             self.bytes.advance(of_queue);
             piece.advance(sent - of_queue);
-            self.refused = sent < size;
+            (self.refused, self.gathered) = (sent < size, 0);
         }
         self.bytes.extend_from_slice(piece);
         Ok(sent)
     }
 
-    /// A read that filled its buffer has more behind it. TLS would cut a burst up again.
-    fn gathers(&mut self, socket: &dyn Socket, piece: &[u8]) -> bool {
-        let spare = (limits::BURST_SIZE - BATCH).saturating_sub(self.bytes.len());
-        if piece.len() != BATCH || spare < BATCH || self.refused || !socket.is_plain() {
+    /// A read that filled its buffer has more behind it.
+    fn gathers(&mut self, piece: &[u8]) -> bool {
+        if piece.len() != BATCH || self.gathered + 2 * BATCH > limits::BURST_SIZE || self.refused {
             return false;
         }
         self.burst = self.burst.take().or_else(|| BURSTS.try_acquire().ok());
-        self.burst.as_ref().map(|_| self.bytes.reserve(spare)).is_some()
+        self.burst.is_some()
     }
 
     /// Sends it all, counting that in `sent`, and gives its memory back.
@@ -78,6 +83,8 @@ impl Queue {
             self.bytes.advance(taken);
             *sent += taken;
         }
+        self.bytes = BytesMut::new();
+        ready!(Pin::new(socket).poll_flush(cx))?;
         *self = Self::default();
         Poll::Ready(Ok(()))
     }

@@ -1,22 +1,26 @@
 //! What lies under a wire: TCP, or TLS over it.
 
-use std::io;
+use std::io::{self, IoSlice, Write};
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
 use bytes::BytesMut;
+use rustls::ConnectionCommon;
 use tokio::io::{AsyncBufRead, AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsStream;
 
-use crate::spill;
 use crate::tls::ReadAhead;
+use crate::{limits, spill};
 
 pub(crate) trait Socket: AsyncRead + AsyncWrite + Unpin + Send + 'static {
     fn tcp(&self) -> &TcpStream;
     fn is_plain(&self) -> bool;
     /// Adds what has arrived, and takes no memory before then. It adds nothing at the connection's end.
     fn poll_arrival(&mut self, cx: &mut Context<'_>, bytes: &mut BytesMut) -> Poll<io::Result<()>>;
+    /// Puts a piece of a burst behind what is queued, and sends nothing. Returns how many bytes it now holds
+    /// itself, which leave with its next write or flush.
+    fn gather(&mut self, queue: &mut BytesMut, piece: &[u8]) -> io::Result<usize>;
 }
 
 impl Socket for TcpStream {
@@ -30,6 +34,12 @@ impl Socket for TcpStream {
 
     fn poll_arrival(&mut self, cx: &mut Context<'_>, bytes: &mut BytesMut) -> Poll<io::Result<()>> {
         spill::poll_read(self, cx, &mut ReadBuf::new(&mut []), bytes).map_ok(drop)
+    }
+
+    fn gather(&mut self, queue: &mut BytesMut, piece: &[u8]) -> io::Result<usize> {
+        queue.reserve(limits::BURST_SIZE.saturating_sub(queue.len()));
+        queue.extend_from_slice(piece);
+        Ok(0)
     }
 }
 
@@ -47,5 +57,21 @@ impl Socket for TlsStream<ReadAhead> {
         let polled = Pin::new(&mut *self).poll_fill_buf(cx).map_ok(|record| bytes.extend_from_slice(record));
         Pin::new(self).consume(bytes.len() - before);
         polled
+    }
+
+    /// Records are copies anyway, so the burst waits as those.
+    fn gather(&mut self, queue: &mut BytesMut, piece: &[u8]) -> io::Result<usize> {
+        fn seal<Side>(tls: &mut ConnectionCommon<Side>, both: &[IoSlice<'_>]) -> io::Result<usize> {
+            tls.set_buffer_limit(None);
+            let sealed = tls.writer().write_vectored(both);
+            tls.set_buffer_limit(Some(spill::SIZE));
+            sealed
+        }
+        let queued = std::mem::take(queue);
+        let both = [IoSlice::new(&queued), IoSlice::new(piece)];
+        match self {
+            Self::Client(stream) => seal(stream.get_mut().1, &both),
+            Self::Server(stream) => seal(stream.get_mut().1, &both),
+        }
     }
 }
