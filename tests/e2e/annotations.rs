@@ -344,6 +344,29 @@ async fn what_is_not_supported_is_named_and_what_could_guard_access_closes_the_p
 }
 
 #[tokio::test]
+async fn a_guarded_path_whose_regex_cannot_be_read_does_not_fall_to_an_open_one() {
+    let app = Backend::start("app").await;
+    let with = |name, guard, path| {
+        let entry = format!("open.test ImplementationSpecific {path} app");
+        ingress(name, &format!("use-regex=true ; {guard}"), &paths(&[&entry]))
+    };
+    for class in ["", LIKE_NGINX] {
+        let all = [
+            class.to_owned(),
+            with("open", "", "/([a-z/]*)"),
+            with("ranges", "allowlist-source-range=127.0.0.0/8", "/admin(?!/help)"),
+            with("snippet", "server-snippet=deny all;", "/ops(?=/|$)"),
+            with("unguarded", "", "/blog(?!/drafts)"),
+        ];
+        let proxy = serve(&app, &all).await;
+        for (path, status) in [("/admin/users", 500), ("/ops", 500), ("/blog", 200), ("/shop", 200)] {
+            assert_eq!(proxy.get(&format!("open.test{path}")).await.status, status, "{path} {class}");
+        }
+        proxy.logged(&["Ingress default/ranges", "InvalidPath", "answer 500"]).await;
+    }
+}
+
+#[tokio::test]
 async fn the_class_switch_adds_what_ingress_nginx_does_unasked() {
     let ([app, other], authority) = (Backend::several(["app", "other"]).await, Authority::new());
     let all = [

@@ -192,6 +192,10 @@ impl Annotations {
         }
         parsed
     }
+
+    pub fn guards_access(&self) -> bool {
+        self.auth.is_some() || !self.access_policy.is_empty() || !self.refusals.is_empty()
+    }
 }
 
 fn rewrite_target(value: &str) -> Parsed<String> {

@@ -19,6 +19,8 @@ pub(super) struct Path<'a> {
     pub is_default: bool,
     /// Set if it is taken for a regex.
     pub regex: Option<String>,
+    /// Its own regex cannot be read, and this wider one keeps its requests from paths that are less guarded.
+    pub is_stand_in: bool,
     pub backend: &'a IngressBackend,
     /// The index of the Ingress that is its canary, with that one's backend and field.
     pub canary: Option<(usize, &'a IngressBackend, String)>,
@@ -42,6 +44,31 @@ pub(super) fn covers(pattern: &str, host: &str) -> bool {
     hostname::covers(pattern, host) && pattern.split('.').count() == host.split('.').count()
 }
 
+/// Whether a character marks a path as a regex. Plain paths have the other three.
+fn is_operator(each: char) -> bool {
+    !matches!(each, '.' | '-' | '~') && regex_syntax::is_meta_character(each)
+}
+
+/// The text with which every match of a pattern starts, and the rest. No parser can tell, since it is invalid.
+fn split_stem(pattern: &str) -> (&str, &str) {
+    let (mut depth, mut in_class, mut characters) = (0, false, pattern.chars());
+    while let Some(each) = characters.next() {
+        match each {
+            '\\' => _ = characters.next(),
+            '[' | ']' => in_class = each == '[',
+            _ if in_class => {}
+            '(' => depth += 1,
+            ')' => depth -= 1,
+            '|' if depth <= 0 => return ("", pattern),
+            _ => {}
+        }
+    }
+    let (stem, rest) =
+        pattern.split_at(pattern.find(|each| each == '.' || is_operator(each)).unwrap_or(pattern.len()));
+    let last = stem.char_indices().last().map_or(0, |(index, _)| index);
+    pattern.split_at(if rest.starts_with(['?', '*', '{']) { last } else { stem.len() })
+}
+
 impl<'a> Path<'a> {
     fn all(tenant: &Tenant<'a>, host: &str) -> Vec<Self> {
         let new = |field, text, backend| Self {
@@ -50,6 +77,7 @@ impl<'a> Path<'a> {
             is_exact: false,
             is_default: false,
             regex: None,
+            is_stand_in: false,
             backend,
             canary: None,
         };
@@ -84,28 +112,36 @@ impl<'a> Path<'a> {
     }
 
     /// `spread` is whether any Ingress of the host has regexes.
-    fn read(mut self, tenant: &Tenant<'_>, spread: bool) -> Result<Self, Fault> {
+    fn read(mut self, tenant: &Tenant<'_>, spread: bool, outcome: &mut Outcome) -> Option<Self> {
         let text = self.text;
         if self.is_default {
-            return Ok(self);
+            return Some(self);
         } else if tenant.served.like_nginx && spread {
             self.regex = Some(format!("(?i)(?:{text}).*"));
-        } else if tenant.has_regexes()
-            && !self.is_exact
-            && text.contains(|each| {
-                each != '.' && each != '-' && each != '~' && regex_syntax::is_meta_character(each)
-            })
-        {
+        } else if tenant.has_regexes() && !self.is_exact && text.contains(is_operator) {
             self.regex = Some(text.into());
         }
         let cause = match &self.regex {
-            Some(_) => propylon_ir::unanchored(text).err().map(|error| regex_fault(text, &error)),
+            Some(whole) => propylon_ir::unanchored(text)
+                .and(propylon_ir::regex(whole))
+                .err()
+                .map(|error| regex_fault(text, &error)),
             None => (!is_plain_path(text))
                 .then(|| format!("{text:?} cannot match. If it is a regex, add the annotation use-regex.")),
         };
-        cause
-            .map_or(Ok(()), |cause| Err(Fault::new("InvalidPath", format!("{}.path", self.field), cause)))
-            .map(|()| self)
+        let Some(mut cause) = cause else { return Some(self) };
+        self.is_stand_in = self.regex.is_some() && tenant.served.annotations.guards_access();
+        if self.is_stand_in {
+            // The longer regex wins, so it keeps all of its text.
+            let (stem, rest) = split_stem(text);
+            let [start, rest] = [stem, rest].map(regex_syntax::escape);
+            self.regex = Some(format!("(?i)(?:{start}(?:{rest})?).*"));
+            cause = format!(
+                "{cause} It is guarded, so paths that start with {stem:?} answer 500 until it is mended."
+            );
+        }
+        outcome.refuse(&Fault::new("InvalidPath", format!("{}.path", self.field), cause));
+        self.is_stand_in.then_some(self)
     }
 
     pub fn to_match(&self) -> Value {
@@ -140,7 +176,7 @@ pub(super) fn share_out<'a>(
     let mut taken = HashMap::new();
     for (index, tenant, path) in all {
         let Some((share, outcome)) = shares.get_mut(index).zip(outcomes.get_mut(index)) else { continue };
-        let Ok(path) = path.read(tenant, spread).map_err(|fault| outcome.refuse(&fault)) else { continue };
+        let Some(path) = path.read(tenant, spread, outcome) else { continue };
         match taken.entry(path.to_match().to_string()).or_insert((tenant.key, path.field.clone())) {
             (key, field) if (*key, &*field) == (tenant.key, &path.field) => share.push(path),
             _ if path.is_default => {}
@@ -170,4 +206,22 @@ pub(super) fn share_out<'a>(
         }
     }
     shares
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_stem_is_no_longer_than_what_every_match_starts_with() {
+        for (pattern, stem) in [
+            ("/admin(?!/help)(/|$)", "/admin"),
+            ("/admins?(?=/)", "/admin"),
+            ("/é*(?=/)", "/"),
+            ("/v1.0/(?!a)", "/v1"),
+            ("/a(?=/)|/b", ""),
+            ("/a[(]\\((?=/)|/b", ""),
+            ("/a[|]\\|(?=/)", "/a"),
+        ] {
+            assert_eq!(super::split_stem(pattern).0, stem, "{pattern}");
+        }
+    }
 }

@@ -72,8 +72,10 @@ impl<'a> Lowering<'a> {
                 rules: vec![json!({"matches": [path.to_match()]})],
                 ..Group::default()
             };
-            let mut groups: Vec<_> =
-                own.iter().map(|path| if is_refused { closed(path) } else { self.group(path) }).collect();
+            let mut groups: Vec<_> = own
+                .iter()
+                .map(|path| if is_refused || path.is_stand_in { closed(path) } else { self.group(path) })
+                .collect();
             if !is_refused && !is_default {
                 groups.extend(self.detours(&own));
             }
