@@ -10,7 +10,7 @@ UPSTREAM_CRDS = $$(cd conformance && go mod download sigs.k8s.io/gateway-api && 
 SCRIPTS = $(shell git grep -l '^\#!/usr/bin/env bash')
 ARCHITECTURES ?= amd64 arm64
 
-.PHONY: help tools build demo test login console cluster-console lint generate fuzz cluster cluster-up cluster-down conformance operation chaos short-chaos mesh-conformance mesh fleet short-fleet mcs-conformance upgrade soak ecosystem waf audit release dist publish dist-test install-test bench bench-scale bench-mesh bench-fleet
+.PHONY: help tools build demo test login console cluster-console lint generate fuzz cluster cluster-up cluster-down conformance operation chaos short-chaos mesh-conformance mesh fleet short-fleet mcs-conformance upgrade soak ecosystem waf audit release optimized dist publish dist-test install-test bench bench-scale bench-mesh bench-fleet
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  %-16s %s\n", $$1, $$2}' Makefile
@@ -30,7 +30,7 @@ test: build ## Run every test that needs no cluster and no browser
 	cargo test --locked --workspace
 	python3 -B tests/manual/main.py target/debug/propylon target/debug/examples/echo
 
-login: build ## Test logins, error pages, gRPC-Web and WebSockets in Chromium
+login: build ## Test logins, error pages, gRPC-Web, WebSockets and HTTP/3 in Chromium
 	.ci/install login
 	node --test tests/login/*.test.js
 
@@ -132,8 +132,12 @@ ecosystem: cluster ## Run cert-manager, external-dns and the services of Envoy a
 waf: build ## Test the web application firewall behind the gateway, with the Core Rule Set's own tests too
 	PROPYLON=$(CURDIR)/target/debug/propylon CGO_ENABLED=0 go test -C waf -v -count=1 -timeout 30m $(ARGS) .
 
-release: tools ## Build the optimised binary, target/release/propylon
+release: tools ## Build with cargo's release profile, into target/release/propylon
 	cargo build --locked --workspace --release --bin propylon
+
+optimized: tools ## Build the binary that ships, target/optimized/propylon, which is static and guided by a profile
+	.ci/install optimized
+	python3 -B release/binary.py
 
 dist: tools ## Build the tarballs, the image, the chart, install.yaml, the SBOMs and checksums into target/dist
 	.ci/install dist $(ARCHITECTURES)
@@ -155,20 +159,18 @@ install-test: tools ## Test that `cargo install` works from the last commit
 	cargo install --locked --force --git file://$(CURDIR) --root target/installed --target-dir target propylon
 	target/installed/bin/propylon check -f config/examples
 
-bench: release ## Measure the data plane against nginx, HAProxy and Traefik
-	.ci/install bench
+bench: optimized ## Measure the data plane against nginx, HAProxy, Envoy, Traefik and Caddy
 	.ci/install console
 	python3 -B bench/main.py $(ARGS)
 
-bench-scale: release ## Measure the control plane on the test cluster, up to 40,000 routes
+bench-scale: optimized ## Measure the control plane on the test cluster, up to 40,000 routes
 	.ci/install cluster
-	.ci/install bench
-	PROPYLON=target/release/propylon TRAEFIK=$(CURDIR)/target/bench/tools/bin/traefik conformance/disrupt scale $(ARGS)
+	PROPYLON=target/optimized/propylon TRAEFIK=$(CURDIR)/target/bench/tools/bin/traefik conformance/disrupt scale $(ARGS)
 
-bench-mesh: release ## Measure a sidecar's memory, CPU and latency, and the controller with 2,000 sidecars
+bench-mesh: optimized ## Measure a sidecar's memory, CPU and latency, and the controller with 2,000 sidecars
 	.ci/install cluster
-	PROPYLON=target/release/propylon conformance/disrupt mesh-bench $(ARGS)
+	PROPYLON=target/optimized/propylon conformance/disrupt mesh-bench $(ARGS)
 
-bench-fleet: release ## Measure a change on three clusters, and the hub with 100 members and 5,000 routes
+bench-fleet: optimized ## Measure a change on three clusters, and the hub with 100 members and 5,000 routes
 	.ci/install cluster
-	PROPYLON=target/release/propylon conformance/disrupt fleet-bench $(ARGS)
+	PROPYLON=target/optimized/propylon conformance/disrupt fleet-bench $(ARGS)

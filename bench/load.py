@@ -1,10 +1,11 @@
-"""Workloads, sent by h2load. A run with one wrong response is an error."""
+"""Sends a workload. A run with one wrong response is an error."""
 
+import json
 import re
 import subprocess
 from dataclasses import dataclass
 
-from rig import HOST, LARGE_SIZE, LOAD_CORE, SMALL_BODY, Rig, Server
+from rig import HOST, LARGE_SIZE, LOAD_CORE, SMALL_BODY, TEXT_SIZE, TRAFFIC, Rig, Server
 
 BROWSER = [
     "user-agent: Mozilla/5.0 (X11; Linux x86_64) AppleWebKit/537.36 (KHTML, like Gecko) Chrome/140.0.0.0 Safari/537.36",
@@ -26,27 +27,20 @@ class Workload:
     name: str
     port: str
     requests: int
-    # The most CPU that Propylon should take, against the better of nginx and HAProxy.
-    limit: float
     connections: int = 64
     flags: tuple[str, ...] = ("--h1",)
     post: bool = False
-    large: bool = False
     path: str = "/shop/cart/items?page=2"
+    # The sizes that a response's body may have.
+    sizes: range = range(len(SMALL_BODY), len(SMALL_BODY) + 1)
+    # It is set if our own client sends the workload, and not h2load.
+    protocol: str = ""
 
 
-SMALL = Workload("HTTP/1.1", "plain", 40_000, 1.25)
-WORKLOADS = [
-    SMALL,
-    Workload("HTTPS, kept alive", "tls", 32_000, 1.2),
-    Workload("HTTP/2 in", "tls", 40_000, 1.2, connections=8, flags=("--max-concurrent-streams=8",)),
-    Workload("16 KiB POST", "plain", 20_000, 1.2, post=True),
-    Workload("16 KiB POST, TLS", "tls", 16_000, 1.2, post=True),
-    Workload("1 MiB response", "plain", 1600, 1.2, connections=8, large=True),
-    Workload("1 MiB response, TLS", "tls", 800, 1.2, connections=8, large=True),
-    Workload("New TLS connection", "tls", 1280, 1.0, connections=16, flags=("--h1", "--header=connection: close")),
-    Workload("TCP, 1 MiB", "tcp", 1600, 1.1, connections=8, large=True),
-]
+SMALL = Workload("HTTP/1.1", "plain", 40_000)
+HTTP2 = Workload("HTTP/2 in", "tls", 40_000, connections=8, flags=("--max-concurrent-streams=8",))
+LARGE = Workload("1 MiB response", "plain", 1600, connections=8, path="/shop/large", sizes=range(LARGE_SIZE, LARGE_SIZE + 1))
+GZIP = Workload("gzip, 32 KiB", "plain", 1280, path="/shop/text", sizes=range(TEXT_SIZE // 10, TEXT_SIZE // 2))
 
 
 @dataclass(frozen=True)
@@ -57,26 +51,47 @@ class Sample:
 
 
 def send(rig: Rig, server: Server, workload: Workload, requests: int) -> Sample:
-    path, size = ("/shop/large", LARGE_SIZE) if workload.large else (workload.path, len(SMALL_BODY))
+    return (send_own if workload.protocol else send_h2load)(rig, server, workload, requests)
+
+
+def run(server: Server, command: list[str], requests: int) -> tuple[str, float]:
+    """A client's output, and the server's CPU time for each request, in µs."""
+    before = server.cpu_seconds()
+    done = subprocess.run(["taskset", "-c", str(LOAD_CORE), *command], check=False, capture_output=True, text=True, timeout=600)
+    if done.returncode:
+        raise SystemExit(f"{command[0]} failed against {server.name}:\n{done.stderr}")
+    return done.stdout, (server.cpu_seconds() - before) / requests * 1e6
+
+
+def send_own(_: Rig, server: Server, workload: Workload, requests: int) -> Sample:
+    command = [
+        *[TRAFFIC, f"--protocol={workload.protocol}", f"--requests={requests}", f"--connections={workload.connections}"],
+        *[f"--address=127.0.0.1:{server.ports[workload.port]}", f"--host={HOST}", f"--path={workload.path}", *workload.flags],
+        *[f"--header={header}" for header in BROWSER],
+    ]
+    report, cpu = run(server, command, requests)
+    return Sample(cpu, **json.loads(report))
+
+
+def send_h2load(rig: Rig, server: Server, workload: Workload, requests: int) -> Sample:
     # Not beside the manifests: a proxy that watches their folder would be woken for every line.
     log = rig.elsewhere / "latencies"
     log.unlink(missing_ok=True)
     port = server.ports[workload.port]
     command = [
-        *["taskset", "-c", str(LOAD_CORE), "h2load", f"--requests={requests}", f"--clients={workload.connections}"],
+        *["h2load", f"--requests={requests}", f"--clients={workload.connections}"],
         *["--tls13-ciphers=TLS_AES_128_GCM_SHA256", "--groups=X25519", "--connection-inactivity-timeout=60"],
         *[f"--log-file={log}", f"--connect-to=127.0.0.1:{port}", *workload.flags],
         *[f"--header={header}" for header in BROWSER],
         *([f"--data={rig.work / 'post'}"] if workload.post else []),
-        f"{'https' if workload.port == 'tls' else 'http'}://{HOST}:{port}{path}",
+        f"{'https' if workload.port == 'tls' else 'http'}://{HOST}:{port}{workload.path}",
     ]
-    before = server.cpu_seconds()
-    report = subprocess.run(command, check=True, capture_output=True, text=True, timeout=600).stdout
-    cpu = server.cpu_seconds() - before
+    report, cpu = run(server, command, requests)
     rows = [line.split() for line in log.read_text().splitlines()]
     rate = re.search(r"([\d.]+) req/s", report)
-    is_whole = f"{requests} succeeded, 0 failed" in report and f"({requests * size}) data" in report
+    data = re.search(r"\((\d+)\) data", report)
+    is_whole = f"{requests} succeeded, 0 failed" in report and data and int(data[1]) // requests in workload.sizes
     if not (rate and is_whole and [row[1] for row in rows] == ["200"] * requests):
         raise SystemExit(f"{server.name} gave wrong responses in {workload.name!r}:\n{report}")
     latencies = sorted(int(row[2]) for row in rows)
-    return Sample(cpu / requests * 1e6, float(rate[1]), latencies[requests * 99 // 100] / 1000)
+    return Sample(cpu, float(rate[1]), latencies[requests * 99 // 100] / 1000)

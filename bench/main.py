@@ -9,6 +9,7 @@ import instructions
 import memory
 import neighbours
 import policies
+import routes
 import telemetry
 from rig import Rig, rig
 
@@ -17,6 +18,8 @@ def main() -> None:
     parts: dict[str, Callable[[Rig], None]] = {
         "compare": lambda made: compare.run(made, options.rounds, options.only),
         "policies": lambda made: policies.run(made, options.rounds),
+        "routes": lambda made: routes.requests(made, options.rounds),
+        "change": lambda made: routes.change(made, options.rounds),
         "instructions": instructions.run,
         "neighbours": lambda made: neighbours.run(made, options.only),
         "algorithms": balance.algorithms,

@@ -36,6 +36,60 @@ def paths(count: int) -> str:
     return "".join(route(f"r{index}", HOST, f"/shop/cart/item-{index}", "shop") for index in range(1, count))
 
 
+def matching(matches: Sequence[str]) -> str:
+    """A route of the usual host for each match."""
+    return "".join(
+        route(f"r{index}", HOST, "/", "shop").replace("{path: {value: /}}", match) for index, match in enumerate(matches)
+    )
+
+
+def regexes(count: int) -> str:
+    """They are what a rewrite-target makes of an Ingress's paths. The one that is asked for is the shortest, and so the last."""
+    names = [*(f"store-{index}" for index in range(1, count)), "shop"]
+    return matching([f"{{path: {{type: RegularExpression, value: '(?i)(?:/{name}(/|$)(.*)).*'}}}}" for name in names])
+
+
+def tenants(count: int) -> str:
+    """Each has a value of x-tenant. The route of the tenant 999 comes last."""
+    return matching([f"{{path: {{value: /shop}}, headers: [{{name: x-tenant, value: '{index}'}}]}}" for index in range(count)])
+
+
+def policies(count: int) -> str:
+    """Each is an address list on the one route."""
+    return "".join(
+        f"""---
+apiVersion: propylon.dev/v1alpha1
+kind: AccessPolicy
+metadata: {{name: p{index}}}
+spec: {{targetRefs: [{{group: gateway.networking.k8s.io, kind: HTTPRoute, name: shop}}], clientIPs: {{allow: [127.0.0.0/8]}}}}
+"""
+        for index in range(count)
+    )
+
+
+INGRESS_CLASS = """---
+apiVersion: networking.k8s.io/v1
+kind: IngressClass
+metadata: {name: nginx, annotations: {propylon.dev/compatibility: ingress-nginx}}
+spec:
+  controller: propylon.dev/gateway-controller
+  parameters: {apiGroup: gateway.networking.k8s.io, kind: Gateway, scope: Namespace, namespace: default, name: bench}
+"""
+
+
+def rewriting_ingress(name: str, host: str) -> str:
+    return f"""---
+apiVersion: networking.k8s.io/v1
+kind: Ingress
+metadata: {{name: {name}, annotations: {{nginx.ingress.kubernetes.io/rewrite-target: /$2}}}}
+spec:
+  ingressClassName: nginx
+  rules:
+  - host: {host}
+    http: {{paths: [{{path: '/{name}(/|$)(.*)', pathType: ImplementationSpecific, backend: {{service: {{name: shop, port: {{number: 81}}}}}}}}]}}
+"""
+
+
 def apps(count: int) -> str:
     """Each a route with a host of its own, a Service and an EndpointSlice."""
     return "".join(

@@ -2,25 +2,31 @@
 
 import json
 import os
+import random
 import socket
 import subprocess
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from string import Template
 from tempfile import TemporaryDirectory
 
+import envoy
+
 ROOT = Path(__file__).resolve().parent.parent
 TOOLS = ROOT / "target/bench/tools"
-PROPYLON = os.environ.get("PROPYLON", str(ROOT / "target/release/propylon"))
+PROPYLON = os.environ.get("PROPYLON", str(ROOT / "target/optimized/propylon"))
+TRAFFIC = str(ROOT / "target/bench/traffic")
 PROXY_CORE, LOAD_CORE = sorted(os.sched_getaffinity(0))[:2]
 HOST = "shop.example.com"
 SMALL_BODY = "0123456789abcdef" * 4
 LARGE_SIZE = 1 << 20
 POST_SIZE = 16 << 10
+TEXT_SIZE = 32 << 10
 BACKEND_PORT = 19000
+BACKENDS = {name: BACKEND_PORT + index for index, name in enumerate(["backend", "raw_backend", "grpc_backend", "socket_backend"])}
 
 
 @dataclass
@@ -30,6 +36,7 @@ class Server:
     name: str
     process: subprocess.Popen[bytes]
     ports: dict[str, int]
+    output: Path
 
     def cpu_seconds(self) -> float:
         """User and system time, with the kernel's work on the packets that it sends."""
@@ -55,20 +62,23 @@ class Rig:
         (work / "tls.pem").write_text(certificate.read_text() + key.read_text())
         (work / "large").write_bytes(os.urandom(LARGE_SIZE))
         (work / "post").write_bytes(os.urandom(POST_SIZE))
+        (work / "text").write_text(catalogue()[:TEXT_SIZE])
         self.values: dict[str, object] = {
+            **BACKENDS,
             "work": work,
             "tools": TOOLS,
-            "backend": BACKEND_PORT,
-            "raw_backend": BACKEND_PORT + 1,
             "small_body": SMALL_BODY,
             "certificate": json.dumps(certificate.read_text()),
             "key": json.dumps(key.read_text()),
         }
 
-    def render(self, name: str, ports: dict[str, int], into: str = "") -> str:
+    def render(self, name: str, ports: dict[str, int], into: str = "", features: Sequence[str] = ()) -> str:
+        """A feature adds its file of the same name, if it has one."""
         path = self.work / (into or name)
-        template = Template((ROOT / "bench/conf" / name).read_text())
-        path.write_text(template.safe_substitute(self.values | ports))
+        added = [ROOT / "bench/conf/features" / feature / name for feature in features]
+        text = (ROOT / "bench/conf" / name).read_text()
+        text = text.replace("$features", "".join(file.read_text() for file in added if file.exists()))
+        path.write_text(Template(text).safe_substitute(self.values | ports))
         return str(path)
 
     def fresh_ports(self) -> dict[str, int]:
@@ -81,20 +91,21 @@ class Rig:
         if any(map(is_open, ports.values())):
             raise SystemExit(f"{name} needs the ports {ports}, and one is in use")
         pinned = command if core is None else ["taskset", "-c", str(core), *command]
-        log = self.work / f"{name}.log"
-        with log.open("wb") as output, subprocess.Popen(pinned, stdout=output, stderr=output) as process:
+        # Not beside the manifests: a proxy that watches their folder would be woken for every line.
+        log = self.elsewhere / f"{name}-{self.next_port}.log"
+        with log.open("ab") as output, subprocess.Popen(pinned, stdout=output, stderr=output) as process:
             try:
                 deadline = time.monotonic() + 600
                 while not all(map(is_open, ports.values())):
                     if process.poll() is not None or time.monotonic() > deadline:
                         raise SystemExit(f"{name} did not start:\n{log.read_text()}")
                     time.sleep(0.005)
-                yield Server(name, process, ports)
+                yield Server(name, process, ports, log)
             finally:
                 process.kill()
 
-    def nginx(self, name: str, ports: dict[str, int]) -> list[str]:
-        return [str(TOOLS / "sbin/nginx"), "-e", "stderr", "-c", self.render(f"{name}.conf", ports)]
+    def nginx(self, name: str, ports: dict[str, int], features: Sequence[str] = ()) -> list[str]:
+        return [str(TOOLS / "sbin/nginx"), "-e", "stderr", "-c", self.render(f"{name}.conf", ports, features=features)]
 
     @contextmanager
     def propylon(
@@ -104,28 +115,51 @@ class Rig:
         under: Sequence[str] = (),
         core: int | None = PROXY_CORE,
         flags: Sequence[str] = (),
+        features: Sequence[str] = (),
     ) -> Iterator[Server]:
         """With `more` manifests beside the one route, and `under` a program such as valgrind."""
         ports = self.fresh_ports()
-        manifest = self.render("propylon.yaml", ports, f"propylon-{ports['plain']}.yaml")
+        manifest = self.render("propylon.yaml", ports, f"propylon-{ports['plain']}.yaml", features)
         with open(manifest, "a") as file:
             file.write(more)
         flags = [*flags, "--bind", "127.0.0.1", "--admin", f"127.0.0.1:{ports['tcp'] + 1}", "--threads", str(threads)]
         with self.start("Propylon", [*under, PROPYLON, "run", "-f", manifest, *flags], core, ports) as server:
             yield server
 
+    def peer(self, name: str, features: Sequence[str]) -> AbstractContextManager[Server]:
+        ports = self.fresh_ports()
+        if name == "nginx":
+            command = self.nginx("nginx", ports, features)
+        elif name == "HAProxy":
+            command = ["/usr/sbin/haproxy", "-db", "-f", self.render("haproxy.conf", ports, features=features)]
+        elif name == "Envoy":
+            config = json.dumps(envoy.config(str(self.work), ports, BACKENDS, features))
+            flags = ["--concurrency", "1", "--disable-hot-restart", "--log-level", "error", "--file-flush-interval-msec", "1000"]
+            command = [str(ROOT / "target/envoy/bin/envoy"), *flags, "--config-yaml", config]
+        elif name == "Traefik":
+            self.render("traefik-routes.yaml", ports)
+            command = [str(TOOLS / "bin/traefik"), "--configFile", self.render("traefik.yaml", ports)]
+        else:
+            ports = {"tls": ports["tls"]}
+            command = [str(TOOLS / "bin/caddy"), "run", "--config", self.render("Caddyfile", ports)]
+        return self.start(name, command, PROXY_CORE, ports)
+
     @contextmanager
-    def contenders(self) -> Iterator[list[Server]]:
-        nginx, haproxy, traefik = (self.fresh_ports() for _ in range(3))
-        self.render("traefik-routes.yaml", traefik)
-        peers = [
-            ("nginx", self.nginx("nginx", nginx), nginx),
-            ("HAProxy", ["/usr/sbin/haproxy", "-db", "-f", self.render("haproxy.conf", haproxy)], haproxy),
-            ("Traefik", [str(TOOLS / "bin/traefik"), "--configFile", self.render("traefik.yaml", traefik)], traefik),
-        ]
+    def contenders(self, peers: Sequence[str], features: Sequence[str] = ()) -> Iterator[list[Server]]:
         with ExitStack() as stack:
-            servers = [stack.enter_context(self.start(name, run, PROXY_CORE, ports)) for name, run, ports in peers]
-            yield [stack.enter_context(self.propylon()), *servers]
+            servers = [stack.enter_context(self.peer(name, features)) for name in peers]
+            yield [stack.enter_context(self.propylon(features=features)), *servers]
+
+
+def catalogue() -> str:
+    """Text that compresses about as well as an API's answers do. It is the same in every run."""
+    chance = random.Random(1)
+    words = ["red", "wool", "small", "garden", "steel", "lamp", "chair", "winter", "classic", "kit", "blue", "large"]
+    items = [
+        {"id": f"{chance.getrandbits(32):08x}", "name": " ".join(chance.sample(words, 3)), "price": chance.randrange(10_000)}
+        for _ in range(1000)
+    ]
+    return json.dumps(items)
 
 
 def is_open(port: int) -> bool:
@@ -137,5 +171,10 @@ def is_open(port: int) -> bool:
 def rig() -> Iterator[Rig]:
     with TemporaryDirectory(prefix="propylon-bench-") as folder:
         made = Rig(Path(folder))
-        with made.start("backend", made.nginx("backend", {}), LOAD_CORE, {"plain": BACKEND_PORT}):
+        echo_ports = {"grpc": BACKENDS["grpc_backend"], "websocket": BACKENDS["socket_backend"]}
+        echo = [TRAFFIC, *(f"--serve-{name}=127.0.0.1:{port}" for name, port in echo_ports.items())]
+        with (
+            made.start("backend", made.nginx("backend", {}), LOAD_CORE, {"plain": BACKEND_PORT}),
+            made.start("echo", echo, LOAD_CORE, echo_ports),
+        ):
             yield made

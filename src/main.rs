@@ -98,7 +98,7 @@ fn main() -> ExitCode {
         }
     };
     if let Some(error) = error {
-        log.offer(format!("propylon: {error}\n").into(), None);
+        log.offer(format!("propylon: {error}\n").as_bytes(), None);
     }
     log.finish();
     code.into()

@@ -91,6 +91,12 @@ impl Serving {
         process.stop_requested().await;
         tracing::info!("draining");
         let _unready = process.readiness.awaiting("the end of the drain");
+        // Once a terminating pod fails its probe, kube-proxy sends its UDP flows to other pods,
+        // which know nothing of its QUIC connections.
+        let draining = proxy.clone();
+        process
+            .readiness
+            .keep_serving_while(move || draining.has_quic_connections());
         let drain = async {
             tokio::time::sleep(self.drain_delay).await;
             proxy.drain(self.drain_timeout).await;

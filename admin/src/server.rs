@@ -110,6 +110,11 @@ impl Connection {
         match request.uri().path() {
             _ if !is_get => Page::text(StatusCode::METHOD_NOT_ALLOWED, "use GET"),
             "/healthz" => health_page(),
+            "/readyz"
+                if request.uri().query() == Some("serving") && self.readiness.still_serves() =>
+            {
+                Page::text(StatusCode::OK, "draining")
+            }
             "/readyz" => readiness_page(&self.readiness),
             "/metrics" => render(move || metrics_page(&*pages)).await,
             path @ ("/config" | "/tap" | "/traffic") if !is_loopback => Page::text(

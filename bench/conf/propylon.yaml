@@ -40,3 +40,4 @@ metadata: {name: shop, labels: {kubernetes.io/service-name: shop}}
 addressType: IPv4
 ports: [{name: http, port: $backend}, {name: raw, port: $raw_backend}]
 endpoints: [{addresses: [127.0.0.1]}]
+$features

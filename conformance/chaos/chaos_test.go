@@ -5,6 +5,7 @@ import "testing"
 // TestChaos runs every disruption on one rig. Any of them can run alone, as in -run Chaos/proxies/eviction.
 func TestChaos(t *testing.T) {
 	r := newRig(t)
+	r.enableHTTP3(t)
 	var results table
 	defer func() { t.Logf("\n%s", &results) }()
 	type disruption struct {

@@ -33,6 +33,7 @@ var backends = []string{"web", "blue", "green", "secure"}
 type rig struct {
 	kube.Namespace
 	address   string
+	hasHTTP3  bool
 	frontCA   *kube.Authority
 	backendCA *kube.Authority
 	ledger    *load.Ledger
@@ -141,7 +142,7 @@ func (r *rig) plan() load.Plan {
 		}
 	}
 	plan := load.Plan{
-		Gateway: load.Gateway{Plain: r.address + ":80", Secure: r.address + ":443", Roots: r.frontCA.Pool()},
+		Gateway: load.Gateway{Plain: r.address + ":80", Secure: r.address + ":443", Roots: r.frontCA.Pool(), HTTP3: r.hasHTTP3},
 		Ledger:  r.ledger,
 		Targets: []load.Target{
 			{Host: webHost, Check: from("web")},

@@ -23,36 +23,57 @@ type Gateway struct {
 	// Plain and Secure are host:port.
 	Plain, Secure string
 	Roots         *x509.CertPool
+	// HTTP3 says that the secure port serves QUIC too.
+	HTTP3 bool
 }
 
-type protocol struct{ http2, secure bool }
+func (g Gateway) protocols() []protocol {
+	protocols := []protocol{{1, false}, {1, true}, {2, false}, {2, true}}
+	if g.HTTP3 {
+		protocols = append(protocols, protocol{3, true})
+	}
+	return protocols
+}
 
-var protocols = []protocol{{false, false}, {false, true}, {true, false}, {true, true}}
+type protocol struct {
+	// major is the major version of HTTP.
+	major  int
+	secure bool
+}
+
+func (p protocol) multiplexes() bool {
+	return p.major > 1
+}
 
 func (p protocol) String() string {
-	name := "HTTP/1.1"
-	if p.http2 {
-		name = "HTTP/2"
-	}
+	name := fmt.Sprint("HTTP/", p.major)
 	if p.secure {
 		name += " over TLS"
 	}
 	return name
 }
 
+// connection is one connection in any version of HTTP.
+type connection interface {
+	http.RoundTripper
+	io.Closer
+	// Reserve fails if the connection takes no more requests.
+	Reserve() error
+}
+
 // client sends each request at most once. An http.Transport would not: it silently repeats idempotent
-// requests on a reused connection, and HTTP/2 streams that were refused. Those retries belong to
-// its pool, so a client holds a bare http.ClientConn instead.
+// requests on a reused connection, and streams that were refused. Those retries belong to its pool,
+// so a client holds a bare connection instead.
 type client struct {
 	gateway  Gateway
 	protocol protocol
 
 	mutex sync.Mutex
-	open  *http.ClientConn
+	open  connection
 }
 
 // reserve takes a place on the open connection or, if the server has retired that, on a new one.
-func (c *client) reserve(ctx context.Context, host string) (connection *http.ClientConn, reused bool, err error) {
+func (c *client) reserve(ctx context.Context, host string) (reserved connection, reused bool, err error) {
 	c.mutex.Lock()
 	defer c.mutex.Unlock()
 	if retired := c.open; retired != nil {
@@ -61,14 +82,27 @@ func (c *client) reserve(ctx context.Context, host string) (connection *http.Cli
 		}
 		// Other streams may still be in flight on it.
 		time.AfterFunc(patience, func() { retired.Close() })
+		c.open = nil
 	}
-	transport := &http.Transport{Protocols: new(http.Protocols), TLSClientConfig: &tls.Config{RootCAs: c.gateway.Roots, ServerName: host}}
-	transport.Protocols.SetHTTP1(!c.protocol.http2)
-	transport.Protocols.SetHTTP2(c.protocol.http2)
-	transport.Protocols.SetUnencryptedHTTP2(c.protocol.http2)
+	opened, err := c.connect(ctx, host)
+	if err != nil {
+		return nil, false, err
+	}
+	c.open = opened
+	return opened, false, nil
+}
+
+func (c *client) connect(ctx context.Context, host string) (connection, error) {
+	config := &tls.Config{RootCAs: c.gateway.Roots, ServerName: host}
 	scheme, address := c.gateway.place(c.protocol.secure)
-	c.open, err = transport.NewClientConn(ctx, scheme, address)
-	return c.open, false, err
+	if c.protocol.major == 3 {
+		return dialHTTP3(ctx, address, config)
+	}
+	transport := &http.Transport{Protocols: new(http.Protocols), TLSClientConfig: config}
+	transport.Protocols.SetHTTP1(c.protocol.major == 1)
+	transport.Protocols.SetHTTP2(c.protocol.major == 2)
+	transport.Protocols.SetUnencryptedHTTP2(c.protocol.major == 2)
+	return transport.NewClientConn(ctx, scheme, address)
 }
 
 func (g Gateway) place(secure bool) (scheme, address string) {
@@ -98,14 +132,14 @@ func (c *client) send(build func(ctx context.Context, scheme string) *http.Reque
 		}
 		response, err := connection.RoundTrip(request)
 		// A GOAWAY can arrive between the reservation and the first byte. Nothing has been sent then.
-		if err != nil && c.protocol.http2 && reused && !written.Load() && ctx.Err() == nil {
+		if err != nil && c.protocol.multiplexes() && reused && !written.Load() && ctx.Err() == nil {
 			continue
 		}
 		if err != nil {
 			return nil, nil, err
 		}
 		defer response.Body.Close()
-		if (response.ProtoMajor == 2) != c.protocol.http2 {
+		if response.ProtoMajor != c.protocol.major {
 			return nil, nil, fmt.Errorf("the answer is in %s", response.Proto)
 		}
 		body, err := io.ReadAll(response.Body)

@@ -14,7 +14,7 @@ import (
 	"propylon.dev/conformance/backend/reply"
 )
 
-// pace gives the twelve senders 96 requests a second between them.
+// pace gives the three senders of a protocol 24 requests a second between them.
 const pace = 125 * time.Millisecond
 
 // Target is a host that the requests go to in turn. One certificate must cover all targets.
@@ -55,15 +55,15 @@ type failure struct {
 	err  error
 }
 
-// Start sends in each protocol on two lasting connections (for HTTP/2, two streams of one), and on
+// Start sends in each protocol on two lasting connections (from HTTP/2 on, two streams of one), and on
 // a new connection for each request.
 func Start(plan Plan) *Load {
 	ctx, stop := context.WithCancel(context.Background())
 	l := &Load{Plan: plan, stop: stop, posts: map[string]bool{}}
-	for index, protocol := range protocols {
+	for index, protocol := range plan.Gateway.protocols() {
 		newClient := func() *client { return &client{gateway: plan.Gateway, protocol: protocol} }
 		first, second, fleeting := newClient(), newClient(), newClient()
-		if protocol.http2 {
+		if protocol.multiplexes() {
 			second = first
 		}
 		for place, each := range []*client{first, second, fleeting} {
@@ -91,7 +91,7 @@ func (l *Load) Steady() error {
 }
 
 func (l *Load) keepSending(ctx context.Context, client *client, sender int, reconnect bool) {
-	time.Sleep(pace * time.Duration(sender) / time.Duration(3*len(protocols)))
+	time.Sleep(pace * time.Duration(sender) / time.Duration(3*len(l.Gateway.protocols())))
 	ticks := time.Tick(pace)
 	for turn := sender; ctx.Err() == nil; turn++ {
 		// Two turns to a target, so that each gets GETs and POSTs alike.

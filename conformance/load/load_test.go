@@ -3,12 +3,14 @@ package load
 import (
 	"encoding/json"
 	"io"
+	"net"
 	"net/http"
 	"net/http/httptest"
 	"sync/atomic"
 	"testing"
 
 	"github.com/gorilla/websocket"
+	"github.com/quic-go/quic-go/http3"
 
 	"propylon.dev/conformance/backend/reply"
 	"propylon.dev/conformance/kube"
@@ -28,9 +30,15 @@ func run(t *testing.T, ledger *Ledger, streams []Stream, handler http.HandlerFun
 	secure.StartTLS()
 	defer secure.Close()
 	roots := secure.Client().Transport.(*http.Transport).TLSClientConfig.RootCAs
+	socket, err := net.ListenPacket("udp", secure.Listener.Addr().String())
+	kube.Must(t, err)
+	defer socket.Close()
+	quic := &http3.Server{Handler: handler, TLSConfig: secure.TLS}
+	go quic.Serve(socket)
+	defer quic.Close()
 
 	load := Start(Plan{
-		Gateway: Gateway{plain.Listener.Addr().String(), secure.Listener.Addr().String(), roots},
+		Gateway: Gateway{Plain: plain.Listener.Addr().String(), Secure: secure.Listener.Addr().String(), Roots: roots, HTTP3: true},
 		Ledger:  ledger,
 		Targets: []Target{{"example.com", func(http.Header, reply.Reply) error { return nil }}},
 		Streams: streams,

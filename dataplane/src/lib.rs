@@ -20,6 +20,7 @@
 //! tls           TLS toward clients and toward backends
 //! message       HTTP heads and bodies, the Downstream trait and local replies
 //! http2         what clients' and backends' HTTP/2 connections share
+//! http3         HTTP/3's frames, on QUIC streams
 //! upstream      backends, endpoints, balancing, health and connection pools
 //! events        lasting faults in traffic, reported to the owners of routes
 //! forward       attempts, retries, deadlines and subrequests
@@ -45,6 +46,7 @@ mod events;
 mod filter;
 mod forward;
 mod http2;
+mod http3;
 pub mod limits;
 mod message;
 mod net;

@@ -54,6 +54,20 @@ pub const HTTP2_LARGEST_WINDOW: u32 = 4 * 1024 * 1024;
 pub const HTTP2_SILENCE: Duration = Duration::from_secs(10);
 /// A connection whose client cancels more streams than this in a second is closed.
 pub const HTTP2_CANCELS_PER_SECOND: u32 = 2 * HTTP2_STREAMS;
+/// The largest ClientHello over QUIC.
+pub const QUIC_HELLO_SIZE: usize = 16 * 1024;
+/// With this many handshakes under way on a worker, a new QUIC client must first prove its address.
+pub const QUIC_HANDSHAKES: usize = 64;
+/// A QUIC connection ends when its client has sent no packet for this long, though it was pinged.
+pub const QUIC_SILENCE: Duration = Duration::from_secs(30);
+/// What a QUIC connection may be sent ahead of our reading, while none of its requests has a body.
+pub const QUIC_CONNECTION_WINDOW: u32 = 64 * 1024;
+/// Each body that is under way adds this much to that window.
+pub const QUIC_STREAM_WINDOW: u32 = 512 * 1024;
+/// A QUIC connection's windows, in either direction, can grow to this size.
+pub const QUIC_LARGEST_WINDOW: u32 = 4 * 1024 * 1024;
+/// What a QUIC connection may have sent without an acknowledgement, at first.
+pub const QUIC_SEND_WINDOW: u32 = 128 * 1024;
 pub const CONNECTIONS: usize = 100_000;
 /// The pipes that the whole process has for splicing TCP streams.
 pub const PIPES: usize = 64;
@@ -65,11 +79,12 @@ pub const BURSTS: usize = 32;
 pub const MIN_MEMORY_BUDGET: usize = 8 * 1024 * 1024;
 /// A connection that holds this much gets its next responses uncompressed.
 pub const OPTIONAL_MEMORY: usize = 8 * 1024 * 1024;
-/// A connection is charged this much, besides the bytes that it has buffered. The next three are
+/// A connection is charged this much, besides the bytes that it has buffered. The next four are
 /// such fixed charges too.
 pub const CONNECTION_MEMORY: usize = 4 * 1024;
 pub const TLS_MEMORY: usize = 16 * 1024;
 pub const HTTP2_MEMORY: usize = 48 * 1024;
+pub const QUIC_MEMORY: usize = 48 * 1024;
 pub const REQUEST_MEMORY: usize = 16 * 1024;
 /// Pingora keeps a buffer of this size from the start of an HTTP/1 body to its end.
 pub const BODY_BUFFER: usize = 64 * 1024;

@@ -110,6 +110,10 @@ impl Proxy {
         traffic::watch(move || shared.scrape())
     }
 
+    pub fn has_quic_connections(&self) -> bool {
+        self.0.workers.has_quic_connections()
+    }
+
     /// Stops accepting, and returns when every connection has ended or the time is up.
     pub async fn drain(&self, time_limit: Duration) {
         let shared = self.0.clone();

@@ -1,14 +1,16 @@
 //! Chooses the rule for a request, among the routes of one listener. It knows nothing of Pingora.
 //!
 //! The routes of the best hostname are searched first, and a request that none of them matches
-//! falls to the next. A lookup's cost does not grow with the number of hosts, or of paths on one
-//! host.
+//! falls to the next. A lookup's cost does not grow with the number of hosts, of paths on one
+//! host, or of the regexes and exact header matches on one path.
 
 mod as_sent;
+mod candidates;
 mod entry;
 mod hosts;
 mod lookup;
 mod normalize;
+mod path_regex;
 mod precedence;
 mod request;
 mod spellings;

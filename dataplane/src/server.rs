@@ -3,6 +3,7 @@
 //! ```text
 //! accept ─▶ handshake ─┬▶ h1 or h2 ─▶ live ─▶ pipeline ─▶ forward
 //!    │                 └▶ tcp
+//!    ├────▶ quic ───────▶ h3 ───────▶ live
 //!    └─────────────────▶ udp
 //! ```
 //!
@@ -12,6 +13,7 @@
 
 mod accept;
 mod affinity;
+mod cancel_rate;
 pub(crate) mod captured;
 mod close_reason;
 mod connection;
@@ -20,7 +22,9 @@ mod environment;
 mod error_page;
 mod h1;
 mod h2;
+mod h3;
 mod handshake;
+mod idle;
 mod inbound_client;
 pub(crate) mod l4;
 mod live;
@@ -28,6 +32,7 @@ pub(crate) mod pipeline;
 mod policy_phases;
 mod port;
 mod postgres;
+mod quic;
 mod relay;
 mod report;
 mod request_context;

@@ -4,6 +4,7 @@ pub(crate) mod access_log;
 pub(crate) mod access_record;
 mod family;
 mod grpc_status;
+mod json_line;
 mod log_limit;
 mod log_writer;
 pub(crate) mod mesh;

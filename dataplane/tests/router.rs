@@ -253,3 +253,69 @@ proptest! {
         }
     }
 }
+
+/// Few enough that patterns, paths and headers often have them in common.
+const WORDS: [&str; 6] = ["/a", "/A", "/ab", "/b", "b", "/"];
+
+fn a_pattern() -> impl Strategy<Value = String> {
+    const FORMS: [&str; 9] = [
+        "W", "W", "(W)", "(?:W)?", "(W)+", "(?i:W)", "(W|/b)", ".*W", "W[^/]*",
+    ];
+    let part = (select(&FORMS[..]), select(&WORDS[..]));
+    vec(part.prop_map(|(form, word)| form.replace('W', word)), 1..4).prop_map(|all| all.concat())
+}
+
+fn headers(count: std::ops::Range<usize>) -> impl Strategy<Value = Vec<(String, String)>> {
+    vec((0..24, 0..2), count).prop_map(|all: Vec<(i32, i32)>| {
+        let named = all
+            .iter()
+            .map(|(name, value)| (format!("x-{name}"), value.to_string()));
+        named.collect::<BTreeMap<_, _>>().into_iter().collect()
+    })
+}
+
+fn one_of_many() -> impl Strategy<Value = Match> {
+    let path = prop_oneof![a_pattern().prop_map(Path::Regex), Just(Path::default())];
+    let exact = |(name, value)| (name, TextMatch::Exact(value));
+    (path, headers(0..3), headers(0..2)).prop_map(move |(path, headers, query)| Match {
+        path,
+        headers: headers.into_iter().map(exact).collect(),
+        query: query.into_iter().map(exact).collect(),
+        ..Match::default()
+    })
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 40, ..ProptestConfig::default() })]
+    #[test]
+    fn a_host_with_many_regexes_and_headers_chooses_as_trying_each_of_them_would(
+        matches in vec(one_of_many(), 20..100),
+        requests in vec((vec(select(&WORDS[..]), 1..5), headers(0..16), headers(0..16)), 40),
+    ) {
+        let rules = matches.into_iter().map(|each| vec![each]).collect();
+        let all = entries("many", &Route { created: 0, hostnames: Vec::new(), rules });
+        let mut edits = Edits::default();
+        edits.add(&[], &all);
+        let mut router = Router::default();
+        router.apply(edits);
+        for (words, headers, query) in requests {
+            let (added, sent) = headers.split_at(headers.len() / 2);
+            let sent = sent.iter().map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap()));
+            let names: Vec<_> = added.iter().map(|(name, _)| name.to_uppercase()).collect();
+            let added = names.iter().zip(added).map(|(name, (_, value))| (&**name, value.as_bytes()));
+            let query: Vec<_> = query.iter().map(|(name, value)| format!("{name}={value}")).collect();
+            let request = Request {
+                host: "test",
+                path: &format!("/{}", words.concat().trim_start_matches('/')),
+                query: &query.join("&"),
+                method: &http::Method::GET,
+                headers: &sent.collect(),
+                added: &added.collect::<Vec<_>>(),
+            };
+            let matching = all.iter().filter(|entry| entry.misses(&request).is_empty());
+            let best = matching.min_by(|a, b| a.compare(b).0);
+            let chosen = router.route(&request);
+            prop_assert_eq!(chosen.map(|entry| entry.target), best.map(|entry| entry.target));
+        }
+    }
+}

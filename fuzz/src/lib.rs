@@ -8,12 +8,13 @@
 
 mod config;
 mod normalize;
+mod quic;
 mod report;
 mod traffic;
 
 pub type Target = fn(&[u8]);
 
-pub const TARGETS: [(&str, Target); 8] = [
+pub const TARGETS: [(&str, Target); 9] = [
     ("path", normalize::path),
     ("host", normalize::host),
     ("manifest", config::manifest),
@@ -21,5 +22,6 @@ pub const TARGETS: [(&str, Target); 8] = [
     ("relayed", traffic::relayed),
     ("report", report::report),
     ("request", traffic::request),
+    ("http3", traffic::http3),
     ("hello", traffic::hello),
 ];

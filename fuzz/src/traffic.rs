@@ -21,6 +21,8 @@ use tokio::io::{AsyncRead, ReadBuf};
 use tokio::net::tcp::OwnedReadHalf;
 use tokio::runtime::Runtime;
 
+use crate::quic::{self, QuicClient};
+
 /// Long enough for most answers. An input that is cut short gets none, and waits it out.
 const LISTEN: Duration = Duration::from_millis(5);
 const HUNG: Duration = Duration::from_mins(1);
@@ -33,7 +35,9 @@ struct Rig {
     plain: SocketAddr,
     tls: SocketAddr,
     guarded: SocketAddr,
-    _running: (Proxy, Runtime),
+    quic: QuicClient,
+    runtime: Runtime,
+    _proxy: Proxy,
 }
 
 impl Rig {
@@ -46,7 +50,7 @@ impl Rig {
         let [backend, plain, tls, guarded] =
             [(); 4].map(|()| TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap());
         let [plain, tls, guarded] = [plain, tls, guarded].map(|free| free.local_addr().unwrap());
-        let identity = rcgen::generate_simple_self_signed(["example.com".into()]).unwrap();
+        let identity = rcgen::generate_simple_self_signed([quic::HOST.into()]).unwrap();
         let manifest = include_str!("traffic.yaml")
             .replace("PLAIN_PORT", &plain.port().to_string())
             .replace("TLS_PORT", &tls.port().to_string())
@@ -86,11 +90,16 @@ impl Rig {
             "{}",
             answer.escape_ascii()
         );
+        let quic = runtime.block_on(async { QuicClient::new(tls, identity.cert.der().clone()) });
+        let answer = runtime.block_on(quic.send(include_bytes!("../seeds/http3/get"), HUNG));
+        assert!(answer.is_some_and(|answer| answer.ends_with(b"ok")));
         Self {
             plain,
             tls,
             guarded,
-            _running: (proxy, runtime),
+            quic,
+            runtime,
+            _proxy: proxy,
         }
     }
 }
@@ -190,6 +199,16 @@ pub fn request(input: &[u8]) {
         is_http1 || input.starts_with(b"PRI * HTTP/2"),
         "{}",
         answer.escape_ascii()
+    );
+}
+
+/// Every request's stream is answered or reset, and the backend judges what it gets.
+pub fn http3(input: &[u8]) {
+    let answer = RIG.runtime.block_on(RIG.quic.send(input, HUNG));
+    assert!(
+        answer.is_some() && !PANICKED.load(Ordering::SeqCst),
+        "after {}",
+        input.escape_ascii()
     );
 }
 

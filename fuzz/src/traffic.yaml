@@ -76,3 +76,10 @@ apiVersion: v1
 kind: ConfigMap
 metadata: {name: keys}
 data: {jwks: '{"keys": [{"kty": "OKP", "crv": "Ed25519", "x": "k1oPH797UUSpnDfsvDGfZLnRiXGrcflmh6bJH8Irzk4"}]}'}
+---
+apiVersion: propylon.dev/v1alpha1
+kind: GatewayPolicy
+metadata: {name: http3}
+spec:
+  targetRefs: [{group: gateway.networking.k8s.io, kind: Gateway, name: fuzz, sectionName: https}]
+  http3: {enabled: true}

@@ -97,6 +97,11 @@ fn a_backend_gets_only_well_formed_requests_that_were_routed() {
 }
 
 #[test]
+fn an_http3_stream_always_ends_and_a_backend_gets_only_what_was_routed() {
+    holds("http3", 300);
+}
+
+#[test]
 fn a_client_hello_is_answered_in_tls_or_not_at_all() {
     holds("hello", 300);
 }

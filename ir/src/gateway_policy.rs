@@ -18,6 +18,9 @@ pub struct GatewayPolicy {
     pub default_certificate: Option<Certificate>,
     pub trusted_proxies: Option<Vec<IpNet>>,
     pub proxy_header: Option<ProxyHeader>,
+    /// Only a port's first listener has this, and only if the port can serve HTTP/3.
+    pub http3: Option<bool>,
+    pub advertised_port: Option<u16>,
     pub head_timeout_ms: Option<u64>,
     pub idle_timeout_ms: Option<u64>,
     pub head_size: Option<usize>,
@@ -50,6 +53,11 @@ impl GatewayPolicy {
             is_transparent: true,
             ..Self::default()
         }
+    }
+
+    pub fn reads_proxy_header(&self) -> bool {
+        self.proxy_header
+            .is_some_and(|mode| mode != ProxyHeader::Disabled)
     }
 
     /// An east-west gateway passes on what another Gateway has accepted and added to.

@@ -51,6 +51,21 @@ async fn either_annotation_calls_the_firewall_and_without_one_nothing_is_served(
 }
 
 #[tokio::test]
+async fn the_firewall_takes_a_body_as_long_as_the_ingress_allows() {
+    let app = Backend::start("app").await;
+    for (limit, expected) in [("2m", [200, 413]), ("0", [200, 200])] {
+        let annotations =
+            format!("proxy-body-size: '{limit}', nginx.ingress.kubernetes.io/enable-modsecurity");
+        let guarded = manifests("propylon.dev/waf: platform/waf", &annotations);
+        let proxy = Proxy::serve(&[&guarded, &app.service()]).await;
+        for (size, status) in [1_500_000, 2_500_000].into_iter().zip(expected) {
+            let reply = proxy.send(post("/", "x".repeat(size))).await;
+            assert_eq!(reply.status, status, "{size} bytes under {limit}");
+        }
+    }
+}
+
+#[tokio::test]
 async fn convert_prints_the_policy_and_the_grant_that_it_needs() {
     let guarded = manifests("propylon.dev/waf: platform/waf", "enable-modsecurity");
     Folder::of(&[&guarded, &service("app", &[])])

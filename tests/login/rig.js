@@ -31,7 +31,7 @@ export async function listen(server) {
   return server.address().port;
 }
 
-function object(apiVersion, kind, name, fields, labels) {
+export function object(apiVersion, kind, name, fields, labels) {
   return { apiVersion, kind, metadata: { name, labels }, ...fields };
 }
 

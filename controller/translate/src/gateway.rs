@@ -5,6 +5,7 @@ pub(crate) mod addresses;
 mod alpn;
 pub(crate) mod class;
 pub(crate) mod conflict;
+pub(crate) mod http3;
 pub(crate) mod implicit_https;
 pub(crate) mod listener;
 pub(crate) mod listener_config;

@@ -21,8 +21,8 @@ use crate::spec::TargetRef;
     namespaced,
     status = "PolicyStatus",
     category = "gateway-api",
-    doc = "GatewayPolicy sets how listeners treat their clients: TLS, addresses, timeouts, \
-        limits, paths, logs and traces.",
+    doc = "GatewayPolicy sets how listeners treat their clients: TLS, HTTP/3, addresses, \
+        timeouts, limits, paths, logs and traces.",
     label("gateway.networking.k8s.io/policy", "Inherited"),
     printcolumn = r#"{"name": "Target", "type": "string", "jsonPath": ".spec.targetRefs[0].name"}"#,
     printcolumn = r#"{"name": "Status", "type": "string",
@@ -38,6 +38,8 @@ pub struct GatewayPolicySpec {
     pub tls: Option<ClientTls>,
     /// Where a client's address comes from. If it is invalid, the listeners serve nothing.
     pub client_address: Option<ClientAddress>,
+    /// Serves HTTPS listeners over QUIC too. A port has the setting of its first listener.
+    pub http3: Option<Http3>,
     /// How long a client may take. A port has those of its first listener.
     pub timeouts: Option<ClientTimeouts>,
     /// How much a client may ask for. A port has those of its first listener.
@@ -151,6 +153,17 @@ pub enum ProxyHeader {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
+pub struct Http3 {
+    /// Opens the same port for UDP, in the Gateway's Service too. It cannot be combined with the PROXY protocol. The
+    /// default is false.
+    pub enabled: Option<bool>,
+    /// The UDP port that Alt-Svc tells clients to use. The default is the port in the request's Host, or else 443.
+    #[schemars(range(min = 1, max = 65535))]
+    pub advertised_port: Option<i32>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
 pub struct ClientTimeouts {
     /// For a TLS handshake, and for a request's head from its first byte. The default is 10s.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -175,7 +188,7 @@ pub struct ClientLimits {
     /// The same for one client address, or for IPv6 one /64. It does not apply to a trusted proxy.
     #[schemars(range(min = 1))]
     pub connections_per_client: Option<i32>,
-    /// Streams at once on an HTTP/2 connection. The default is 128.
+    /// Streams at once on an HTTP/2 or HTTP/3 connection. The default is 128.
     #[schemars(range(min = 1, max = 10000))]
     pub http2_streams: Option<i32>,
 }

@@ -46,11 +46,10 @@ pub(super) fn merge<'a>(
     changes: impl Iterator<Item = &'a Arc<HeaderChange>>,
 ) -> Vec<Arc<HeaderChange>> {
     let mut merged: Vec<Arc<HeaderChange>> = Vec::new();
+    let mut positions = foldhash::HashMap::default();
     for change in changes {
-        match merged
-            .iter_mut()
-            .find(|earlier| earlier.name == change.name)
-        {
+        let position = *positions.entry(&change.name).or_insert(merged.len());
+        match merged.get_mut(position) {
             Some(earlier) if earlier.enforced => {}
             Some(earlier) => *earlier = change.clone(),
             None => merged.push(change.clone()),

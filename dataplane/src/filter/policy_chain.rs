@@ -58,15 +58,12 @@ impl PolicyChain {
         self.policies.is_empty()
     }
 
-    /// A policy with two targets on the way acts once.
-    fn distinct(&self) -> Vec<&Arc<Policy>> {
-        let mut distinct: Vec<&Arc<Policy>> = Vec::with_capacity(self.policies.len());
-        for policy in &self.policies {
-            if !distinct.iter().any(|earlier| Arc::ptr_eq(earlier, policy)) {
-                distinct.push(policy);
-            }
-        }
-        distinct
+    /// Returns the policies of one kind. One with two targets on the way acts once.
+    fn distinct(&self, is_wanted: fn(&Policy) -> bool) -> impl Iterator<Item = &Arc<Policy>> {
+        let mut seen = foldhash::HashSet::default();
+        self.policies
+            .iter()
+            .filter(move |policy| is_wanted(policy) && seen.insert(Arc::as_ptr(policy).addr()))
     }
 
     fn access_policies(&self) -> impl Iterator<Item = &AccessPolicy> {
@@ -134,7 +131,7 @@ impl PolicyChain {
         chain: &mut FilterChain<'_>,
         claims: &mut Vec<Claims>,
     ) -> Flow {
-        for policy in self.distinct() {
+        for policy in self.distinct(|policy| policy.access().is_some()) {
             if let Some(policy) = policy.access()
                 && policy.applies_to(chain.head())
             {
@@ -265,7 +262,7 @@ impl PolicyChain {
         chain: &mut FilterChain<'_>,
         names: RouteNames<'_>,
     ) -> Flow {
-        for policy in self.distinct() {
+        for policy in self.distinct(|policy| !policy.extensions().is_empty()) {
             for extension in policy.extensions() {
                 if extension.phase == phase {
                     Box::pin(ext_proc::start(extension.clone(), chain, names))

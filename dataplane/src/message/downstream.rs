@@ -27,6 +27,9 @@ pub(crate) trait Downstream: Source + Sink + Send {
     /// Takes no further request from a connection on which this one's end is in doubt.
     fn forbid_reuse(&mut self) {}
 
+    /// Has the final head say that HTTP/3 is served at this port, unless it has an `Alt-Svc` already.
+    fn advertise_http3(&mut self, _port: u16) {}
+
     /// Queues an interim or the final head, without the headers that belong to the backend's
     /// connection.
     fn send_head(&mut self, head: &ResponseHeader, has_body: bool) -> Result<(), StreamError>;

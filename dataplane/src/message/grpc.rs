@@ -66,7 +66,7 @@ pub(crate) fn add_request_headers(head: &mut RequestHeader) -> Result<(), Stream
 
 /// A gRPC-Web call that has been translated is one, whatever its version of HTTP.
 pub(crate) fn is_request(head: &RequestHeader) -> bool {
-    (head.version == Version::HTTP_2 && has_content_type(&head.headers))
+    (head.version >= Version::HTTP_2 && has_content_type(&head.headers))
         || WebCall::of(head).is_some()
 }
 

@@ -4,7 +4,7 @@ use std::ops::ControlFlow::{Break, Continue};
 use std::sync::Arc;
 
 use http::uri::Authority;
-use http::{HeaderName, HeaderValue, Method, Uri, Version, header};
+use http::{HeaderName, HeaderValue, Method, Uri, Version, header, request};
 use pingora_core::protocols::http::authority::validate_request_authority;
 use pingora_http::RequestHeader;
 use propylon_ir::GatewayPolicy;
@@ -17,6 +17,9 @@ use crate::{limits, router};
 
 /// The longest DNS name, with a dot and a port.
 const MAX_AUTHORITY: usize = 260;
+
+/// The memory that a header takes besides its value.
+const FIELD_MEMORY: usize = 128;
 
 /// The path as it came. It is kept in the extensions of a head whose path has been normalised.
 #[derive(Clone)]
@@ -70,6 +73,18 @@ pub(crate) fn original_path(head: &RequestHeader) -> &str {
         Some(OriginalPath(path)) => path,
         None => head.uri.path(),
     }
+}
+
+/// Returns the memory of a head that came over HTTP/2 or HTTP/3.
+pub(crate) fn memory_of(head: &request::Parts) -> usize {
+    let mut memory = head
+        .uri
+        .path_and_query()
+        .map_or(0, |target| target.as_str().len());
+    for value in head.headers.values() {
+        memory += FIELD_MEMORY + value.len();
+    }
+    memory
 }
 
 /// What [`prepare`] learnt of a request.
@@ -199,7 +214,7 @@ fn add_ours(
     {
         head.insert_header(header::CONTENT_LENGTH, "0")?;
     }
-    if head.version == Version::HTTP_2
+    if head.version >= Version::HTTP_2
         && head.headers.get_all(header::COOKIE).iter().nth(1).is_some()
     {
         let cookies: Vec<_> = head
@@ -229,7 +244,7 @@ pub(crate) fn authority(head: &mut RequestHeader) -> Result<HeaderValue, LocalRe
             return Err(Failure::HeadTooLarge.into());
         }
     }
-    if head.version == Version::HTTP_2 {
+    if head.version >= Version::HTTP_2 {
         // Pingora has already done this for HTTP/1: one Host at most, which agrees with the target.
         validate_request_authority(head)
             .map_err(|_| bad_request("its Host and :authority differ"))?;

@@ -1,10 +1,12 @@
 //! Makes a backend's head fit for a client.
 
-use http::{StatusCode, header};
+use http::{HeaderMap, HeaderValue, Response, StatusCode, header};
+use pingora_core::protocols::http::date::get_cached_date;
 use pingora_http::ResponseHeader;
+use propylon_ir::HOP_BY_HOP;
 
 use super::header_lines::is_among;
-use super::headers::{has_one_plain_length, tokens, unwanted};
+use super::headers::{LOAD_REPORT, has_one_plain_length, tokens, unwanted};
 use crate::error::StreamError;
 
 /// Returns whether another head follows one with this status.
@@ -49,4 +51,40 @@ pub(crate) fn sanitized(original: &ResponseHeader) -> Result<ResponseHeader, Str
         head.insert_header(header::UPGRADE, protocol)?;
     }
     Ok(head)
+}
+
+/// Returns the `Alt-Svc` to add to a final head, if HTTP/3 is served at a port. Clients may
+/// remember it for a day.
+#[inline]
+pub(crate) fn alt_svc(head: &ResponseHeader, http3_port: Option<u16>) -> Option<HeaderValue> {
+    let port = http3_port?;
+    if head.headers.contains_key(header::ALT_SVC) {
+        return None;
+    }
+    format!(r#"h3=":{port}"; ma=86400"#).try_into().ok()
+}
+
+/// Returns a head for a client of HTTP/2 or HTTP/3.
+pub(crate) fn multiplexed(head: &ResponseHeader, http3_port: Option<u16>) -> Response<()> {
+    let is_final = !is_interim(head.status);
+    let may_have_length = head.status != 204 && !head.status.is_informational();
+    let mut headers = HeaderMap::with_capacity(head.headers.len() + 2);
+    for (name, value) in &head.headers {
+        let is_left_out = HOP_BY_HOP.contains(&name.as_str())
+            || LOAD_REPORT.contains(&name.as_str())
+            || (!may_have_length && name == header::CONTENT_LENGTH);
+        if !is_left_out {
+            headers.append(name, value.clone());
+        }
+    }
+    if is_final {
+        headers.entry(header::DATE).or_insert_with(get_cached_date);
+        if let Some(value) = alt_svc(head, http3_port) {
+            headers.insert(header::ALT_SVC, value);
+        }
+    }
+    let mut response = Response::new(());
+    *response.status_mut() = head.status;
+    *response.headers_mut() = headers;
+    response
 }

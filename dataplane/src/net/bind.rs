@@ -15,12 +15,12 @@ pub fn bind_tcp(address: SocketAddr, sharing: PortSharing) -> io::Result<TcpList
     TcpListener::from_std(bind(address, false, sharing)?.into())
 }
 
-pub(crate) fn bind(address: SocketAddr, udp: bool, sharing: PortSharing) -> io::Result<Socket> {
-    let kind = if udp { Type::DGRAM } else { Type::STREAM };
+/// Returns a socket that is yet to be bound, and the address to bind it to.
+pub(super) fn open(address: SocketAddr, kind: Type) -> io::Result<(Socket, SocketAddr)> {
     let socket = match Socket::new(Domain::for_address(address), kind, None) {
         // On a host without IPv6, every interface means those of IPv4.
         Err(_) if address.is_ipv6() && address.ip().is_unspecified() => {
-            return bind((Ipv4Addr::UNSPECIFIED, address.port()).into(), udp, sharing);
+            return open((Ipv4Addr::UNSPECIFIED, address.port()).into(), kind);
         }
         socket => socket?,
     };
@@ -28,6 +28,11 @@ pub(crate) fn bind(address: SocketAddr, udp: bool, sharing: PortSharing) -> io::
     if address.is_ipv6() {
         socket.set_only_v6(false)?;
     }
+    Ok((socket, address))
+}
+
+pub(crate) fn bind(address: SocketAddr, udp: bool, sharing: PortSharing) -> io::Result<Socket> {
+    let (socket, address) = open(address, if udp { Type::DGRAM } else { Type::STREAM })?;
     if udp {
         UdpListener::record_destinations(&socket, address)?;
     } else {

@@ -2,12 +2,9 @@
 
 use std::io;
 
-use nix::libc::{sock_filter, sock_fprog};
-use nix::sys::socket::{setsockopt, sockopt};
 use socket2::Socket;
 
-/// The classic BPF instruction `BPF_RET | BPF_K`, which returns a constant.
-const RETURN_CONSTANT: u16 = 0x06;
+use super::steering::{self, Instruction};
 
 /// Whether other processes of this user may listen on the same ports.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -32,16 +29,6 @@ impl PortSharing {
         if self == Self::Exclusive {
             return Ok(());
         }
-        let mut choose_second = sock_filter {
-            code: RETURN_CONSTANT,
-            jt: 0,
-            jf: 0,
-            k: 1,
-        };
-        let program = sock_fprog {
-            len: 1,
-            filter: &raw mut choose_second,
-        };
-        Ok(setsockopt(socket, sockopt::AttachReusePortCbpf, &program)?)
+        steering::attach(socket, &[Instruction::Choose(1)])
     }
 }

@@ -13,6 +13,11 @@ use tokio_rustls::TlsStream;
 use super::{ReadAhead, read_buffer};
 use crate::limits;
 
+/// The end of each piece of a TLS burst is sealed with the next piece. Otherwise every record would
+/// be copied from the start of a page to five bytes past the start of another, and AMD's Zen
+/// processors take many times as long when the two are less than 32 bytes apart.
+const CARRIED: usize = 64;
+
 pub(crate) trait Transport: AsyncRead + AsyncWrite + Unpin + Send + 'static {
     fn tcp(&self) -> &TcpStream;
     fn is_plain(&self) -> bool;
@@ -102,7 +107,8 @@ impl<T: UnderTls> Transport for TlsStream<T> {
             tls.set_buffer_limit(Some(read_buffer::SIZE));
             sealed
         }
-        let queued = std::mem::take(queue);
+        let (piece, carried) = piece.split_at(piece.len().saturating_sub(CARRIED));
+        let queued = std::mem::replace(queue, carried.into());
         let both = [IoSlice::new(&queued), IoSlice::new(piece)];
         match self {
             Self::Client(stream) => seal(stream.get_mut().1, &both),

@@ -56,7 +56,7 @@ impl WriteQueue {
         }
         let size = self.bytes.len() + piece.len();
         let mut sent = 0;
-        if piece.len() > PIECE || size >= BATCH {
+        if piece.len() >= PIECE || size >= BATCH {
             // If the socket is full, the next flush registers the real waker.
             let cx = &mut Context::from_waker(Waker::noop());
             let both = [IoSlice::new(&self.bytes), IoSlice::new(piece)];

@@ -8,7 +8,9 @@ use http::{HeaderName, Method};
 use propylon_ir::{self as ir, Name};
 use regex::bytes::Regex;
 
+use super::candidates::Requirement;
 use super::lookup::{Lookup, MatchBudget};
+use super::path_regex::PathRegex;
 use super::precedence::{Criterion, PathType, Precedence, RuleRank};
 use super::{Request, normalize};
 use crate::error::BuildError;
@@ -35,7 +37,7 @@ pub struct Entry<T> {
     closed: bool,
     pub(super) is_protected: bool,
     /// If it is protected and matches by a regex, this is that regex without regard to case.
-    pub(super) any_case: Option<Box<Regex>>,
+    pub(super) any_case: Option<Box<PathRegex>>,
 }
 
 impl<T> Entry<T> {
@@ -69,7 +71,7 @@ impl<T> Entry<T> {
         let mut entry = Self::new(spec, rank, target)?;
         entry.is_protected = true;
         if let ir::Path::Regex(pattern) = &spec.path {
-            entry.any_case = Some(Box::new(ir::regex_ignoring_case(pattern)?));
+            entry.any_case = Some(PathRegex::ignoring_case(pattern)?);
         }
         Ok(entry)
     }
@@ -89,7 +91,7 @@ impl<T> Entry<T> {
     pub(super) fn precedence(&self) -> Precedence<'_> {
         let (path_type, length, path) = match &self.path {
             PathMatch::Exact(path) => (PathType::Exact, path.len(), &**path),
-            PathMatch::Regex(regex) => (PathType::Regex, regex.as_str().len(), ""),
+            PathMatch::Regex(path) => (PathType::Regex, path.regex.as_str().len(), ""),
             PathMatch::Prefix(path) => (PathType::Prefix, path.len(), &**path),
         };
         Precedence {
@@ -111,6 +113,22 @@ impl<T> Entry<T> {
         let own = self.precedence();
         let other = other.precedence();
         (own.cmp(&other), own.first_difference(&other))
+    }
+
+    /// Returns what a request must have to match it, as far as that can be looked up.
+    pub(super) fn requirements(&self) -> impl Iterator<Item = Requirement<'_>> {
+        let literals = match &self.path {
+            PathMatch::Regex(path) => &path.literals[..],
+            PathMatch::Exact(_) | PathMatch::Prefix(_) => &[],
+        };
+        let path_texts = literals.iter().map(|text| Requirement::PathText(text));
+        let headers = self.headers.iter();
+        let headers =
+            headers.filter_map(|(name, value)| Some(Requirement::Header(name, value.exact()?)));
+        let query = self.query.iter();
+        let query =
+            query.filter_map(|(name, value)| Some(Requirement::Parameter(name, value.exact()?)));
+        path_texts.chain(headers).chain(query)
     }
 
     pub(super) fn matches(&self, lookup: &Lookup<'_, '_>) -> bool {
@@ -178,7 +196,7 @@ impl<T> Entry<T> {
 
 pub(super) enum PathMatch {
     Exact(Arc<str>),
-    Regex(Regex),
+    Regex(Box<PathRegex>),
     Prefix(Arc<str>),
 }
 
@@ -187,7 +205,7 @@ impl PathMatch {
         Ok(match spec {
             ir::Path::Exact(path) => Self::Exact(normalized(path)),
             ir::Path::Prefix(path) => Self::Prefix(normalized(path)),
-            ir::Path::Regex(pattern) => Self::Regex(ir::regex(pattern)?),
+            ir::Path::Regex(pattern) => Self::Regex(PathRegex::new(pattern)?),
         })
     }
 
@@ -195,7 +213,7 @@ impl PathMatch {
     fn matches(&self, path: &str, budget: &MatchBudget) -> bool {
         match self {
             Self::Exact(exact) => path == &**exact,
-            Self::Regex(regex) => budget.is_match(regex, path.as_bytes()),
+            Self::Regex(wanted) => budget.is_match(&wanted.regex, path.as_bytes()),
             Self::Prefix(prefix) => normalize::has_prefix(path, prefix),
         }
     }
@@ -217,6 +235,13 @@ impl TextMatch {
             ir::TextMatch::Exact(value) => Self::Exact(value.clone()),
             ir::TextMatch::Regex(pattern) => Self::Regex(ir::regex(pattern)?),
         })
+    }
+
+    fn exact(&self) -> Option<&[u8]> {
+        match self {
+            Self::Exact(exact) => Some(exact.as_bytes()),
+            Self::Regex(_) => None,
+        }
     }
 
     fn matches(&self, value: &[u8], budget: &MatchBudget) -> bool {

@@ -42,6 +42,15 @@ impl MatchBudget {
         !self.is_exceeded()
     }
 
+    /// The same for work that takes `cost` times as long as reading a text.
+    pub(super) fn try_spend_on(&self, text: &[u8], cost: usize) -> bool {
+        self.try_spend(if text.len() > SHORT {
+            cost * text.len()
+        } else {
+            0
+        })
+    }
+
     pub(super) fn is_match(&self, regex: &Regex, text: &[u8]) -> bool {
         self.try_spend(text.len()) && regex.is_match(text)
     }
@@ -85,7 +94,7 @@ impl<'r, 'a> Lookup<'r, 'a> {
         let parameters = self.parameters.get_or_init(|| {
             let mut parameters = Box::<Parameters<'a>>::default();
             // Parsing takes many times as long as a regex's reading.
-            if self.budget.try_spend(16 * query.len()) {
+            if self.budget.try_spend_on(query.as_bytes(), 16) {
                 for (name, value) in self.request.parameters() {
                     parameters.entry(name).or_insert(value);
                 }

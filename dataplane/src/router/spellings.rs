@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use percent_encoding::percent_decode_str;
 
+use super::candidates::{CandidateIndex, Requirement};
 use super::entry::{Entry, Mismatch, PathMatch};
 use super::lookup::Lookup;
 
@@ -14,6 +15,7 @@ pub(super) struct Spellings<T> {
     literals: foldhash::HashMap<Box<str>, Vec<Literal>>,
     longest: usize,
     regexes: Vec<Arc<Entry<T>>>,
+    regex_index: CandidateIndex,
 }
 
 #[derive(PartialEq)]
@@ -29,6 +31,7 @@ impl<T> Spellings<T> {
             literals: foldhash::HashMap::default(),
             longest: 0,
             regexes: Vec::new(),
+            regex_index: CandidateIndex::default(),
         };
         for entry in entries.iter().filter(|entry| entry.is_protected) {
             match &entry.path {
@@ -45,6 +48,10 @@ impl<T> Spellings<T> {
                 PathMatch::Regex(_) => spellings.regexes.push(entry.clone()),
             }
         }
+        spellings.regex_index = CandidateIndex::new(spellings.regexes.iter().map(|entry| {
+            let literals = entry.any_case.iter().flat_map(|path| &path.literals);
+            literals.map(|text| Requirement::PathText(text))
+        }));
         let is_empty = spellings.literals.is_empty() && spellings.regexes.is_empty();
         (!is_empty).then(|| Box::new(spellings))
     }
@@ -98,13 +105,16 @@ impl<T> Spellings<T> {
             .strip_suffix('/')
             .map_or_else(|| format!("{path}/"), String::from);
         let mut found = Vec::new();
-        for entry in &self.regexes {
-            let Some(regex) = &entry.any_case else {
+        // The spelling with the slash has every text that the other has.
+        let longer = std::cmp::max_by_key(path, &other_slash, |path| path.len());
+        let candidates = self.regex_index.candidates(longer, lookup);
+        for entry in candidates.filter_map(|position| self.regexes.get(position)) {
+            let Some(any_case) = &entry.any_case else {
                 continue;
             };
             let would_match = [path, &other_slash]
                 .iter()
-                .any(|path| lookup.budget.is_match(regex, path.as_bytes()));
+                .any(|path| lookup.budget.is_match(&any_case.regex, path.as_bytes()));
             if would_match && entry.misses_in(lookup) == [Mismatch::Path] {
                 found.push(entry);
             }

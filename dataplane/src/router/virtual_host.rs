@@ -6,6 +6,7 @@ use std::sync::{Arc, OnceLock};
 
 use propylon_ir::Name;
 
+use super::candidates::CandidateIndex;
 use super::entry::{Entry, PathMatch};
 use super::lookup::Lookup;
 use super::spellings::Spellings;
@@ -29,6 +30,8 @@ struct PathIndex {
     regex: Option<Range<usize>>,
     prefix: foldhash::HashMap<Arc<str>, Range<usize>>,
     longest_prefix: usize,
+    /// The key is the start of one of the ranges above, if that range is too long to scan.
+    long_ranges: foldhash::HashMap<usize, CandidateIndex>,
 }
 
 impl PathIndex {
@@ -44,6 +47,15 @@ impl PathIndex {
                 }
             };
             range.end = at + 1;
+        }
+        let literal = index.exact.values().chain(index.prefix.values());
+        for range in literal
+            .chain(&index.regex)
+            .filter(|range| range.len() > SCAN)
+        {
+            let entries = entries.get(range.clone()).unwrap_or_default().iter();
+            let candidates = CandidateIndex::new(entries.map(|entry| entry.requirements()));
+            index.long_ranges.insert(range.start, candidates);
         }
         index
     }
@@ -97,7 +109,15 @@ impl<T> VirtualHost<T> {
         range: Option<&Range<usize>>,
         lookup: &Lookup<'_, '_>,
     ) -> Option<&Arc<Entry<T>>> {
-        let entries = self.entries.get(range?.clone())?;
-        entries.iter().find(|entry| entry.matches(lookup))
+        let range = range?;
+        let entries = self.entries.get(range.clone())?;
+        if entries.len() <= SCAN {
+            return entries.iter().find(|entry| entry.matches(lookup));
+        }
+        let index = self.index.as_ref()?.long_ranges.get(&range.start)?;
+        index
+            .candidates(lookup.request.path, lookup)
+            .filter_map(|position| entries.get(position))
+            .find(|entry| entry.matches(lookup))
     }
 }

@@ -3,13 +3,14 @@
 use std::fmt::Display;
 use std::io;
 use std::net::SocketAddr;
-use std::sync::{Arc, mpsc};
+use std::sync::{Arc, Weak, mpsc};
 use std::time::Duration;
 
 use socket2::Socket;
 use tokio::net::TcpListener;
 use tokio::time::{Instant, sleep};
 
+use super::quic::{Endpoints, QuicPort};
 use super::{Port, Workers, east_west, handshake, udp};
 use crate::config::Gateway;
 use crate::error::Failure;
@@ -25,6 +26,25 @@ const BACK_OFF: Duration = Duration::from_millis(25);
 pub(crate) struct BoundPort {
     port: Arc<Port>,
     ended: mpsc::Receiver<()>,
+    /// This is set while HTTP/3 is turned on.
+    pub quic: Option<io::Result<QuicPort>>,
+    /// After it has been turned off, they last as long as their connections.
+    quic_endpoints: Weak<Endpoints>,
+}
+
+impl BoundPort {
+    /// Serves the same address over QUIC too.
+    pub fn listen_for_quic(&mut self, address: SocketAddr) -> &io::Result<QuicPort> {
+        let endpoints = match self.quic_endpoints.upgrade() {
+            Some(endpoints) => Ok(endpoints),
+            None => Endpoints::bind(address, &self.port.workers),
+        };
+        if let Ok(endpoints) = &endpoints {
+            self.quic_endpoints = Arc::downgrade(endpoints);
+        }
+        let opened = endpoints.map(|endpoints| QuicPort::open(endpoints, &self.port));
+        self.quic.insert(opened)
+    }
 }
 
 impl Drop for BoundPort {
@@ -61,6 +81,8 @@ pub(crate) fn listen_with<F: Future<Output = ()> + Send + 'static>(
     let bound = BoundPort {
         port: port.clone(),
         ended,
+        quic: None,
+        quic_endpoints: Weak::new(),
     };
     workers.spawn(address, async move {
         let result = if address.udp {

@@ -31,6 +31,8 @@ pub(super) enum CloseReason {
     StreamEnded,
     #[error("its TLS handshake failed: {0}")]
     Tls(&'static str),
+    #[error("it broke the rules of QUIC or HTTP/3")]
+    Protocol,
     #[error("it failed with {0}")]
     Failed(Failure),
     #[error(transparent)]

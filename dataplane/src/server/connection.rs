@@ -2,6 +2,7 @@
 
 use std::sync::{Arc, OnceLock};
 
+use http::HeaderValue;
 use pingora_http::RequestHeader;
 use propylon_ir::{GatewayPolicy, Protocol, Scheme};
 
@@ -13,7 +14,7 @@ use crate::error::Failure;
 use crate::forward::ConnectionAuths;
 use crate::limits::ConnectionLimits;
 use crate::message::{DirectPeer, ForwardedHeaders, TrustedHop};
-use crate::net::Addrs;
+use crate::net::{Addrs, is_in_ranges};
 use crate::overload;
 use crate::router::Field;
 use crate::telemetry::access_record::AccessRecord;
@@ -68,6 +69,46 @@ impl Connection {
             Some(InboundClient::OfEastWest(server_name)) => server_name,
             _ => authority,
         }
+    }
+
+    /// Counts it against its client, if a policy limits that.
+    pub(super) fn limit_client(&mut self, policy: &GatewayPolicy) -> Result<(), CloseReason> {
+        let Some(max) = policy.connections_per_client else {
+            return Ok(());
+        };
+        let client = self.addrs().client.ip();
+        // A trusted proxy's connections carry many clients.
+        if is_in_ranges(
+            client,
+            policy.trusted_proxies.as_deref().unwrap_or_default(),
+        ) {
+            return Ok(());
+        }
+        self.client_permit = self.port.admit_client(client, max);
+        if self.client_permit.is_none() {
+            let metrics = &self.port.gateway.metrics;
+            metrics.count_failure(Failure::TooManyConnections);
+            return Err(CloseReason::ClientLimit);
+        }
+        Ok(())
+    }
+
+    /// Returns the UDP port at which a client of this listener can use HTTP/3, if it can.
+    #[inline]
+    pub(super) fn http3_port(
+        &self,
+        listener: &Listener,
+        snapshot: &Snapshot,
+        authority: &HeaderValue,
+    ) -> Option<u16> {
+        if !self.port.serves_quic() || !listener.tls.as_ref()?.can_serve_quic() {
+            return None;
+        }
+        let advertised = snapshot.port_policy(self.port.number).advertised_port;
+        // Only the client knows which port a load balancer or a node shows it.
+        let requested = || authority.to_str().ok()?.rsplit_once(':')?.1.parse().ok();
+        let port = advertised.or_else(requested);
+        Some(port.unwrap_or(Scheme::Https.default_port()))
     }
 
     pub fn set_tls(&mut self, peer: TlsPeer) {

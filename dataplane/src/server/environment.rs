@@ -1,6 +1,8 @@
 //! The pipeline's one seam. Everything that depends on a service, a credential, earlier requests or
 //! chance goes through it, so a dry run can replace all that and run the rest.
 
+use tokio::time::Instant;
+
 use super::stream_info::RouteChoice;
 use super::{HookedClient, RequestContext, RoutedRequest, UpstreamInfo};
 use crate::config::Rule;
@@ -16,6 +18,11 @@ pub(crate) trait Environment: Send + Sync {
     /// Counts a request that has been routed, if it is a real one.
     fn count(&self, _route: &RouteChoice) -> Option<ActiveRequest> {
         None
+    }
+
+    /// Returns when the request began.
+    fn started(&self) -> Instant {
+        Instant::now()
     }
 
     /// Returns whether the client's address is real, so that address lists can judge it.

@@ -1,22 +1,21 @@
 //! A client's HTTP/2 connection. Its streams run in its own task, so their frames leave together.
 
-mod idle;
 mod stream;
 
 use std::future::poll_fn;
 use std::pin::pin;
 use std::task::{Poll, ready};
-use std::time::Duration;
 
 use bytes::Bytes;
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use h2::Reason;
 use pingora_core::protocols::http::v2::server::default_h2_options;
-use tokio::time::{Instant, timeout};
+use tokio::time::timeout;
 
-use self::idle::IdleWait;
+use super::cancel_rate::CancelRate;
 use super::close_reason::CloseReason;
+use super::idle::IdleWait;
 use super::{Connection, report};
 use crate::error::{Failure, StreamError};
 use crate::http2::{self, ClientWindow, PacedSocket};
@@ -146,31 +145,4 @@ fn options(limits: &ConnectionLimits) -> h2::server::Builder {
         // A page that is left at once cancels all its streams before we have taken any.
         .max_pending_accept_reset_streams(limits.http2_streams as usize);
     options
-}
-
-/// A cancelled stream costs its client nothing and its backend a request (CVE-2023-44487).
-struct CancelRate {
-    per_second: u32,
-    since: Instant,
-    count: u32,
-}
-
-impl CancelRate {
-    fn new(max_streams: u32) -> Self {
-        Self {
-            per_second: limits::HTTP2_CANCELS_PER_SECOND.max(2 * max_streams),
-            since: Instant::now(),
-            count: 0,
-        }
-    }
-
-    /// Counts one cancelled stream, and returns whether there are now too many.
-    fn count_exceeds_limit(&mut self) -> bool {
-        if self.since.elapsed() > Duration::from_secs(1) {
-            self.since = Instant::now();
-            self.count = 0;
-        }
-        self.count += 1;
-        self.count > self.per_second
-    }
 }

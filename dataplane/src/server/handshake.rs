@@ -16,7 +16,7 @@ use super::{Connection, Port, h1, h2, postgres, tcp};
 use crate::config::Listener;
 use crate::error::{Failure, StreamError};
 use crate::message::DirectPeer;
-use crate::net::{Addrs, BufferedSocket, is_in_ranges, proxy_protocol};
+use crate::net::{Addrs, BufferedSocket, proxy_protocol};
 use crate::overload::{self, Account, Charge};
 use crate::telemetry::Metrics;
 use crate::tls::ClientVerifier;
@@ -121,7 +121,7 @@ async fn open(
         Account::current().reassign(addrs.client.ip());
         connection.peer = DirectPeer::new(addrs, port.number);
     }
-    limit_client(connection, policy)?;
+    connection.limit_client(policy)?;
 
     let protocol = gateway.snapshot.load().protocol(port.number);
     match protocol.ok_or(CloseReason::NoListener)? {
@@ -138,27 +138,6 @@ async fn open(
         Protocol::Http => open_cleartext(socket, first_bytes).await,
         _ => open_tls(socket, first_bytes, &port, connection).await,
     }
-}
-
-fn limit_client(connection: &mut Connection, policy: &GatewayPolicy) -> Result<(), CloseReason> {
-    let Some(max) = policy.connections_per_client else {
-        return Ok(());
-    };
-    let client = connection.addrs().client.ip();
-    // A trusted proxy's connections carry many clients.
-    if is_in_ranges(
-        client,
-        policy.trusted_proxies.as_deref().unwrap_or_default(),
-    ) {
-        return Ok(());
-    }
-    connection.client_permit = connection.port.admit_client(client, max);
-    if connection.client_permit.is_none() {
-        let metrics = &connection.port.gateway.metrics;
-        metrics.count_failure(Failure::TooManyConnections);
-        return Err(CloseReason::ClientLimit);
-    }
-    Ok(())
 }
 
 async fn open_cleartext(mut socket: TcpStream, mut bytes: BytesMut) -> Result<Opened, CloseReason> {
@@ -203,11 +182,7 @@ async fn open_tls(
         .map_err(|error| handshake.fail(&error))?;
     let name = router::host(&hello.server_name).into_owned();
     let selected = select_listener(port, &name, connection);
-    let (listener, policy_verifiers) = selected.map_err(|failure| {
-        metrics.count_failure(failure);
-        handshake.failure = Some(failure.reason());
-        CloseReason::Tls(failure.reason())
-    })?;
+    let (listener, policy_verifiers) = selected.map_err(|failure| handshake.refuse(failure))?;
     if listener.protocol == Protocol::TlsPassthrough {
         handshake.failure = None;
         let socket = BufferedSocket::new(socket, hello.bytes);
@@ -268,15 +243,24 @@ fn select_listener(
 }
 
 /// Counts a TLS handshake that is dropped before its end.
-struct HandshakeGuard<'a> {
-    metrics: &'a Metrics,
+pub(super) struct HandshakeGuard<'a> {
+    pub metrics: &'a Metrics,
     /// The cause, were it dropped now.
-    failure: Option<&'static str>,
+    pub failure: Option<&'static str>,
 }
 
 impl HandshakeGuard<'_> {
     fn fail(&mut self, error: &io::Error) -> CloseReason {
-        let cause = tls::handshake_failure_cause(error);
+        self.fail_with(tls::handshake_failure_cause(error))
+    }
+
+    /// No listener takes the ClientHello.
+    pub fn refuse(&mut self, failure: Failure) -> CloseReason {
+        self.metrics.count_failure(failure);
+        self.fail_with(failure.reason())
+    }
+
+    pub fn fail_with(&mut self, cause: &'static str) -> CloseReason {
         self.failure = Some(cause);
         CloseReason::Tls(cause)
     }

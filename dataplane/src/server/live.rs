@@ -77,6 +77,10 @@ impl Environment for Live<'_> {
         Some(route.rule.stats(route.backend).begin_request(self.started))
     }
 
+    fn started(&self) -> Instant {
+        self.started
+    }
+
     fn knows_client(&self) -> bool {
         true
     }

@@ -41,6 +41,11 @@ pub(crate) async fn run(
     let host = router::host(connection.routing_name(authority.to_str().unwrap_or_default()));
     let listener = select_listener(&snapshot, connection, &host);
     info.note_listener(listener.ok(), &snapshot, connection, client.head());
+    if let Ok(listener) = listener
+        && let Some(port) = connection.http3_port(listener, &snapshot, &authority)
+    {
+        client.advertise_http3(port);
+    }
 
     // 2. Learn who sent the request, and make its head safe to match and to forward.
     let policy = listener.ok().and_then(gateway_policy_of);

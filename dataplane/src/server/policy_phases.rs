@@ -95,7 +95,9 @@ pub(super) async fn after_routing(
     policies.redirect(chain.head())?;
     if routed.prepare_for_picker(chain, environment.sends_mirrors())? {
         environment
-            .call_out(Box::pin(routed.pick_endpoints(chain)))
+            .call_out(Box::pin(
+                routed.pick_endpoints(chain, environment.started()),
+            ))
             .await?;
     }
     Continue(())

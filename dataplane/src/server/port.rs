@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::net::IpAddr;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
@@ -22,15 +22,20 @@ pub(crate) struct Port {
     /// Each request reads this, since reading the token takes a lock.
     is_closing: AtomicBool,
     pub(super) closing: CancellationToken,
-    /// Each open connection holds a clone.
-    connections: Arc<()>,
+    connections: Arc<AtomicUsize>,
     /// They are counted only while a policy limits them.
     clients: ConnectionsByClient,
+    /// Its UDP port is bound, and takes new clients.
+    serves_quic: Arc<AtomicBool>,
 }
 
 /// Counts one connection against its port.
-pub(super) struct PortPermit {
-    _count: Arc<()>,
+pub(super) struct PortPermit(Arc<AtomicUsize>);
+
+impl Drop for PortPermit {
+    fn drop(&mut self) {
+        self.0.fetch_sub(1, Ordering::Relaxed);
+    }
 }
 
 /// Counts one connection against its client.
@@ -60,15 +65,37 @@ impl Port {
             closing: CancellationToken::new(),
             connections: Arc::default(),
             clients: Arc::default(),
+            serves_quic: Arc::default(),
         })
+    }
+
+    /// Returns the same port for QUIC, which shares its limits and is closed by itself.
+    pub(super) fn for_quic(&self) -> Arc<Self> {
+        Arc::new(Self {
+            number: self.number,
+            gateway: self.gateway.clone(),
+            workers: self.workers.clone(),
+            is_closing: AtomicBool::new(false),
+            closing: CancellationToken::new(),
+            connections: self.connections.clone(),
+            clients: self.clients.clone(),
+            serves_quic: self.serves_quic.clone(),
+        })
+    }
+
+    pub(super) fn serves_quic(&self) -> bool {
+        self.serves_quic.load(Ordering::Relaxed)
+    }
+
+    pub(super) fn set_serves_quic(&self, serves: bool) {
+        self.serves_quic.store(serves, Ordering::Relaxed);
     }
 
     /// Returns `None` if the port has `max` connections already.
     pub(super) fn admit(&self, max: Option<usize>) -> Option<PortPermit> {
-        let count = self.connections.clone();
-        let connections = Arc::strong_count(&count) - 1;
-        max.is_none_or(|max| connections <= max)
-            .then_some(PortPermit { _count: count })
+        let others = self.connections.fetch_add(1, Ordering::Relaxed);
+        let permit = PortPermit(self.connections.clone());
+        max.is_none_or(|max| others < max).then_some(permit)
     }
 
     /// Returns `None` if the client has `max` connections already.

@@ -187,6 +187,7 @@ fn describe<'a>(
     record.method = Some(truncate(head.method.as_str()));
     record.path = Some(truncate(head.uri.path()));
     record.protocol = Some(match head.version {
+        Version::HTTP_3 => "HTTP/3.0",
         Version::HTTP_2 => "HTTP/2.0",
         Version::HTTP_10 => "HTTP/1.0",
         _ => "HTTP/1.1",

@@ -271,6 +271,10 @@ impl<C: Downstream> Downstream for HookedClient<'_, C> {
         self.client.buffered(is_blocked)
     }
 
+    fn advertise_http3(&mut self, port: u16) {
+        self.client.advertise_http3(port);
+    }
+
     fn send_head(&mut self, head: &ResponseHeader, has_body: bool) -> Result<(), StreamError> {
         if response_head::is_interim(head.status) {
             return self.client.send_head(head, has_body);

@@ -4,7 +4,7 @@ use std::ops::ControlFlow::Continue;
 
 use http::header;
 use pingora_http::RequestHeader;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout_at};
 
 use super::affinity::Affinity;
 use super::stream_info::RouteChoice;
@@ -103,8 +103,13 @@ impl<'a> RoutedRequest<'a> {
         Continue(true)
     }
 
-    /// The wait in the picker's queue counts against the rule's timeout for the whole request.
-    pub(super) async fn pick_endpoints(&mut self, chain: &mut FilterChain<'_>) -> Flow {
+    /// The wait in the picker's queue counts against the rule's timeout for the whole request,
+    /// which runs from when that `started`.
+    pub(super) async fn pick_endpoints(
+        &mut self,
+        chain: &mut FilterChain<'_>,
+        started: Instant,
+    ) -> Flow {
         let Some(RuleBackend {
             backend: Some(pool),
             picker: Some(picker),
@@ -114,7 +119,7 @@ impl<'a> RoutedRequest<'a> {
             return Continue(());
         };
         let limit = self.rule.request_timeout.unwrap_or(limits::FOREVER);
-        let answer = timeout(limit, picker.pick(pool, chain, self.names())).await;
+        let answer = timeout_at(started + limit, picker.pick(pool, chain, self.names())).await;
         let endpoints = answer.map_err(|_| Failure::RequestTimeout).or_reply()??;
         if !endpoints.is_empty() {
             self.affinity = Some(Box::new(Affinity::Picked(endpoints)));

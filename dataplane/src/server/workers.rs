@@ -31,11 +31,25 @@ pub(crate) struct Workers {
     pub(super) port_sharing: PortSharing,
     /// It is for requests that take long to route.
     pub(super) routing: Offload,
+    /// Each QUIC connection holds a clone.
+    quic_connections: Arc<()>,
 }
 
-struct Worker {
-    runtime: Handle,
+pub(super) struct Worker {
+    pub runtime: Handle,
     connections: AtomicUsize,
+}
+
+impl Worker {
+    pub fn serve(
+        self: &Arc<Self>,
+        registration: Registration,
+        connection: impl Future<Output = ()> + Send + 'static,
+    ) {
+        self.connections.fetch_add(1, Ordering::Relaxed);
+        let guard = ConnectionGuard(self.clone());
+        registration.spawn(&self.runtime, connection.map(move |()| drop(guard)));
+    }
 }
 
 /// Counts one connection while it lives.
@@ -76,6 +90,7 @@ impl Workers {
             pipes: PipePool::new(pipes),
             port_sharing,
             routing: Offload::default(),
+            quic_connections: Arc::default(),
         })
     }
 
@@ -87,6 +102,7 @@ impl Workers {
             pipes: PipePool::new(0),
             port_sharing: PortSharing::Exclusive,
             routing: Offload::default(),
+            quic_connections: Arc::default(),
         }
     }
 
@@ -121,10 +137,21 @@ impl Workers {
             .iter()
             .min_by_key(|worker| worker.connections.load(Ordering::Relaxed))
         {
-            worker.connections.fetch_add(1, Ordering::Relaxed);
-            let guard = ConnectionGuard(worker.clone());
-            registration.spawn(&worker.runtime, connection.map(move |()| drop(guard)));
+            worker.serve(registration, connection);
         }
+    }
+
+    pub(super) fn all(&self) -> &[Arc<Worker>] {
+        &self.all
+    }
+
+    /// Counts a QUIC connection until the result is dropped.
+    pub(super) fn count_quic_connection(&self) -> Arc<()> {
+        self.quic_connections.clone()
+    }
+
+    pub fn has_quic_connections(&self) -> bool {
+        Arc::strong_count(&self.quic_connections) > 1
     }
 
     /// Runs a port's own task. A UDP port relays its traffic itself, so those spread over the

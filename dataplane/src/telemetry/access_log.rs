@@ -8,10 +8,9 @@ use std::slice::EscapeAscii;
 use std::sync::OnceLock;
 
 use propylon_ir::{self as ir, TemplatePart, Variable};
-use serde::Serialize;
 
 use super::access_record::{AccessRecord, milliseconds, truncate};
-use super::{LogWriter, Metrics};
+use super::{LogWriter, Metrics, json_line};
 
 static WRITER: OnceLock<LogWriter> = OnceLock::new();
 
@@ -28,17 +27,6 @@ pub(crate) struct AccessLog {
     fields: Vec<(String, Vec<TemplatePart>)>,
     /// One of those fields has a variable.
     pub needs_variables: bool,
-}
-
-#[derive(Serialize)]
-struct JsonLine<'a> {
-    time: &'a str,
-    gateway: &'a str,
-    #[serde(flatten)]
-    record: &'a AccessRecord<'a>,
-    duration_ms: f64,
-    #[serde(flatten)]
-    custom: &'a CustomFields<'a>,
 }
 
 /// Waits a moment for the lines that are queued, before the process ends.
@@ -88,7 +76,7 @@ impl AccessLog {
         };
         line.push(b'\n');
         let writer = WRITER.get_or_init(|| LogWriter::new(io::stdout()));
-        writer.offer(line, Some(&metrics.lost_lines));
+        writer.offer(&line, Some(&metrics.lost_lines));
     }
 
     /// The proxy's own failures are always logged, unless nothing is.
@@ -125,9 +113,9 @@ impl AccessLog {
         custom: &CustomFields<'_>,
         gateway: &str,
     ) -> io::Result<Vec<u8>> {
-        let duration_ms = milliseconds(record.duration);
         let mut line = Vec::with_capacity(768);
         if self.is_text {
+            let duration_ms = milliseconds(record.duration);
             write_combined(&mut line, record)?;
             write!(
                 line,
@@ -136,14 +124,8 @@ impl AccessLog {
             )?;
             write_named(&mut line, record, custom)?;
         } else {
-            let json = JsonLine {
-                time: &format!("{:.3}", record.began()),
-                gateway,
-                record,
-                duration_ms,
-                custom,
-            };
-            serde_json::to_writer(&mut line, &json)?;
+            let custom = custom.iter().map(|(name, value)| (*name, value.as_str()));
+            json_line::write(&mut line, gateway, record, custom);
         }
         Ok(line)
     }

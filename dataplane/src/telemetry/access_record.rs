@@ -5,13 +5,10 @@ use std::net::{IpAddr, SocketAddr};
 use std::time::{Duration, SystemTime};
 
 use jiff::Timestamp;
-use serde::Serialize;
 
 use crate::limits;
 
-/// Its JSON is the access log's.
-#[serde_with::apply(Option => #[serde(skip_serializing_if = "Option::is_none")])]
-#[derive(Default, Serialize)]
+#[derive(Default)]
 pub(crate) struct AccessRecord<'a> {
     pub client: Option<IpAddr>,
     /// Who the client's verified certificate says that it is.
@@ -28,16 +25,11 @@ pub(crate) struct AccessRecord<'a> {
     pub grpc_status: Option<&'a str>,
     /// This is set if the proxy answered the request, or ended it, itself.
     pub reason: Option<&'a str>,
-    #[serde_with(skip_apply)]
-    #[serde(skip)]
     pub cause: Option<&'a str>,
     pub request_bytes: Option<usize>,
     pub bytes: Option<usize>,
-    #[serde(skip)]
     pub duration: Duration,
     pub route: Option<&'a str>,
-    #[serde_with(skip_apply)]
-    #[serde(skip)]
     pub rule_index: Option<usize>,
     pub rule: Option<&'a str>,
     pub backend: Option<&'a str>,
@@ -65,49 +57,4 @@ pub(crate) fn milliseconds(duration: Duration) -> f64 {
 pub(crate) fn truncate(text: &str) -> &str {
     text.get(..text.floor_char_boundary(limits::LOGGED_TEXT))
         .unwrap_or_default()
-}
-
-#[cfg(test)]
-mod tests {
-    use propylon_ir::ACCESS_LOG_FIELDS;
-
-    use super::*;
-
-    #[test]
-    fn no_policy_can_take_the_name_of_a_standard_field() {
-        let text = Some("");
-        // It names every field, so that a new one must be added here.
-        let record = AccessRecord {
-            client: Some([127, 0, 0, 1].into()),
-            client_identity: text,
-            user: text,
-            scheme: "",
-            port: 0,
-            method: text,
-            host: text,
-            path: text,
-            protocol: text,
-            status: Some(0),
-            grpc_status: text,
-            reason: text,
-            cause: text,
-            request_bytes: Some(0),
-            bytes: Some(0),
-            duration: Duration::ZERO,
-            route: text,
-            rule_index: Some(0),
-            rule: text,
-            backend: text,
-            endpoint: Some(([127, 0, 0, 1], 0).into()),
-            backend_status: Some(0),
-            backend_duration_ms: Some(0.0),
-            retries: Some(0),
-            request_id: text,
-            trace_id: text,
-            user_agent: text,
-        };
-        for name in serde_json::json!(record).as_object().unwrap().keys() {
-            assert!(ACCESS_LOG_FIELDS.contains(&name.as_str()), "{name}");
-        }
-    }
 }

@@ -87,6 +87,14 @@ fn field<'a>(bytes: &mut &'a [u8], length_size: usize) -> Option<&'a [u8]> {
     bytes.split_off(..length.try_into().ok()?)
 }
 
+/// Returns the cipher suite that a ServerHello names.
+pub(super) fn suite_in(mut message: &[u8]) -> Option<u16> {
+    // This skips the message's type and length, the version, the random bytes and the session.
+    message.split_off(..1 + 3 + 2 + 32)?;
+    field(&mut message, 1)?;
+    message.try_get_u16().ok()
+}
+
 /// Returns the SNI of a ClientHello of any version, or `None` if the bytes are not one, or name two
 /// servers.
 fn server_name(mut records: &[u8]) -> Option<String> {
@@ -96,6 +104,16 @@ fn server_name(mut records: &[u8]) -> Option<String> {
     {
         message.extend_from_slice(fragment);
     }
+    server_name_in(&message)
+}
+
+/// Returns whether the bytes have all of the handshake message that they start with.
+pub(super) fn is_whole(message: &[u8]) -> bool {
+    field(&mut message.get(1..).unwrap_or_default(), 3).is_some()
+}
+
+/// Is like [`server_name`], for a message that is not in records.
+pub(super) fn server_name_in(message: &[u8]) -> Option<String> {
     let mut hello = field(&mut message.strip_prefix(&[CLIENT_HELLO])?, 3)?;
     // This skips the version and the random bytes, and then the session, the cipher suites and the
     // compression methods.

@@ -124,15 +124,38 @@ impl TlsServer {
         let (_, session) = stream.get_ref();
         let suite = session.negotiated_cipher_suite();
         let suite = suite.ok_or_else(|| hello::refusal(rustls::Error::HandshakeNotComplete))?;
-        let was_asked = self.verifier.is_some() || !policy_verifiers.is_empty();
-        let mut peer = TlsPeer::new(server_name, was_asked, self.id);
-        peer.suite = Some(suite);
-        peer.chain = session.peer_certificates().unwrap_or_default().to_vec();
-        peer.is_verified = self.has_verified(&peer.chain).into();
+        let chain = session.peer_certificates().unwrap_or_default().to_vec();
+        let peer = self.peer(server_name, policy_verifiers, suite, chain);
         Ok((stream.into(), peer))
     }
 
-    fn config_for(&self, policy_verifiers: &[Arc<ClientVerifier>]) -> Arc<ServerConfig> {
+    /// Returns the client of a handshake that has succeeded.
+    pub(super) fn peer(
+        &self,
+        server_name: String,
+        policy_verifiers: &[Arc<ClientVerifier>],
+        suite: SupportedCipherSuite,
+        chain: Vec<CertificateDer<'static>>,
+    ) -> TlsPeer {
+        let was_asked = self.verifier.is_some() || !policy_verifiers.is_empty();
+        let mut peer = TlsPeer::new(server_name, was_asked, self.id);
+        peer.suite = Some(suite);
+        peer.is_verified = self.has_verified(&chain).into();
+        peer.chain = chain;
+        peer
+    }
+
+    /// Returns the cipher suites that it can agree on.
+    pub(super) fn suites(&self) -> &[SupportedCipherSuite] {
+        &self.settings.resolver.suites
+    }
+
+    /// QUIC needs TLS 1.3.
+    pub fn can_serve_quic(&self) -> bool {
+        self.suites().iter().any(|suite| suite.tls13().is_some())
+    }
+
+    pub(super) fn config_for(&self, policy_verifiers: &[Arc<ClientVerifier>]) -> Arc<ServerConfig> {
         let own = self.verifier.as_ref();
         if policy_verifiers.is_empty() || own.is_some_and(|own| !own.optional) {
             return self.config.clone();
@@ -154,7 +177,7 @@ impl TlsServer {
 
     /// Returns whether a handshake that another listener has done will do for this one too.
     pub fn accepts_handshake_of(&self, peer: &TlsPeer) -> bool {
-        let suites = &self.settings.resolver.suites;
+        let suites = self.suites();
         self.verifier.is_none() && peer.suite.is_none_or(|suite| suites.contains(&suite))
     }
 

@@ -95,6 +95,8 @@ fn to_version_0(resource: &mut Resource) {
             let listener = Arc::make_mut(listener);
             if let Some(frontend) = &mut listener.frontend {
                 frontend.connections_per_client = None;
+                frontend.http3 = None;
+                frontend.advertised_port = None;
                 frontend.accept_request_id = None;
                 frontend.default_certificate = None;
                 frontend.forward_original_path = None;

@@ -45,10 +45,10 @@ pub fn values(headers: &HeaderMap, name: &str) -> String {
 
 /// A request. Its URL is `host/path`, or only a path, for example.com.
 pub struct TestRequest {
-    host: String,
-    path: String,
-    head: http::request::Builder,
-    body: Body,
+    pub(super) host: String,
+    pub(super) path: String,
+    pub(super) head: http::request::Builder,
+    pub(super) body: Body,
 }
 
 pub fn ask(method: &str, url: &str) -> TestRequest {

@@ -30,7 +30,7 @@ spec:
     name: v1alpha1
     schema:
       openAPIV3Schema:
-        description: "GatewayPolicy sets how listeners treat their clients: TLS, addresses, timeouts, limits, paths, logs and traces."
+        description: "GatewayPolicy sets how listeners treat their clients: TLS, HTTP/3, addresses, timeouts, limits, paths, logs and traces."
         properties:
           spec:
             description: >-
@@ -147,6 +147,28 @@ spec:
                     nullable: true
                     type: array
                 type: object
+              http3:
+                description: >-
+                  Serves HTTPS listeners over QUIC too. A port has the setting of its first
+                  listener.
+                nullable: true
+                properties:
+                  advertisedPort:
+                    description: >-
+                      The UDP port that Alt-Svc tells clients to use. The default is the port in the
+                      request's Host, or else 443.
+                    format: int32
+                    maximum: 65535.0
+                    minimum: 1.0
+                    nullable: true
+                    type: integer
+                  enabled:
+                    description: |-
+                      Opens the same port for UDP, in the Gateway's Service too. It cannot be combined with the PROXY protocol. The
+                      default is false.
+                    nullable: true
+                    type: boolean
+                type: object
               limits:
                 description: How much a client may ask for. A port has those of its first listener.
                 nullable: true
@@ -172,7 +194,7 @@ spec:
                     pattern: ^\+?([0-9]+\.?[0-9]*|\.[0-9]+)(k|M|G|T|Ki|Mi|Gi|Ti)?$
                     x-kubernetes-int-or-string: true
                   http2Streams:
-                    description: Streams at once on an HTTP/2 connection. The default is 128.
+                    description: Streams at once on an HTTP/2 or HTTP/3 connection. The default is 128.
                     format: int32
                     maximum: 10000.0
                     minimum: 1.0

@@ -155,7 +155,7 @@ fn pod_network(template: &Template) -> Value {
             "name": "proxy",
             "ports": [{"name": "admin", "containerPort": template.admin_port, "protocol": "TCP"}],
             "readinessProbe": {
-                "httpGet": {"path": "/readyz", "port": "admin"},
+                "httpGet": {"path": "/readyz?serving", "port": "admin"},
                 "periodSeconds": 1,
                 "failureThreshold": 5,
             },

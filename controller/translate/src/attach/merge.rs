@@ -128,10 +128,7 @@ pub(crate) fn of_listener<'a>(
             "one's tls.minVersion is above another's tls.maxVersion.",
         ));
     }
-    let reads_proxy_header = merged
-        .proxy_header
-        .is_some_and(|mode| mode != ir::ProxyHeader::Disabled);
-    if reads_proxy_header && merged.trusted_proxies.as_ref().is_none_or(Vec::is_empty) {
+    if merged.reads_proxy_header() && merged.trusted_proxies.as_ref().is_none_or(Vec::is_empty) {
         return Err(untrusted_proxy_header());
     }
     Ok((merged != GatewayPolicy::default()).then(|| Box::new(merged)))
@@ -162,6 +159,8 @@ pub(crate) fn outranked_on_port<'a>(
 
 fn has_port_settings(policy: &GatewayPolicy) -> bool {
     policy.proxy_header.is_some()
+        || policy.http3.is_some()
+        || policy.advertised_port.is_some()
         || policy.head_timeout_ms.is_some()
         || policy.idle_timeout_ms.is_some()
         || policy.head_size.is_some()

@@ -20,9 +20,19 @@ use crate::syntax::hostname;
 #[derive(Debug, Default, PartialEq)]
 pub(crate) struct Conflicts {
     pub lost: BTreeMap<ListenerId, Fault>,
-    /// The ports of the listeners that remain, each with its first listener and that one's
-    /// policies.
-    pub ports: BTreeMap<Port, (ListenerId, Vec<Key>)>,
+    /// The ports of the listeners that remain.
+    pub ports: BTreeMap<Port, FirstListener>,
+    /// The ports that have an HTTPS listener.
+    pub https_ports: BTreeSet<u16>,
+}
+
+/// The listener whose policies decide for a whole port.
+#[derive(Debug, PartialEq)]
+pub(crate) struct FirstListener {
+    pub id: ListenerId,
+    pub policies: Vec<Key>,
+    /// Those of its policies that it has from its Gateway, if it is a ListenerSet's.
+    pub inherited: Vec<Key>,
 }
 
 /// The conflicts between the listeners of a Gateway and its ListenerSets.
@@ -60,7 +70,7 @@ fn parents<'a>(reader: &Reader<'a>, gateway: &Key) -> Option<Vec<&'a Parent>> {
     )
 }
 
-fn binding(listener: &Listener) -> Option<Binding<'_>> {
+fn binding<'a>(parent: &'a Parent, listener: &'a Listener) -> Option<Binding<'a>> {
     let protocol = listener.protocol?;
     let port = Port {
         number: listener.port,
@@ -72,6 +82,7 @@ fn binding(listener: &Listener) -> Option<Binding<'_>> {
         protocol,
         hostname: listener.hostname.as_deref(),
         policies: &listener.policies,
+        inherited: &parent.gateway_policies,
     })
 }
 
@@ -82,9 +93,18 @@ struct Binding<'a> {
     protocol: Protocol,
     hostname: Option<&'a str>,
     policies: &'a [Key],
+    inherited: &'a [Key],
 }
 
 impl Binding<'_> {
+    fn as_first(&self) -> FirstListener {
+        FirstListener {
+            id: self.id.clone(),
+            policies: self.policies.to_vec(),
+            inherited: self.inherited.to_vec(),
+        }
+    }
+
     /// The message does not name the other listener, which may be another team's.
     fn clash(&self, other: &Self) -> Option<Fault> {
         let port = format!("port {}", self.port.number);
@@ -152,9 +172,18 @@ pub(crate) fn conflicts(reader: &Reader<'_>, gateway: &Object) -> Option<Conflic
     }
     let ports = by_port
         .into_iter()
-        .map(|(port, first)| (port, (first.id.clone(), first.policies.to_vec())))
+        .map(|(port, first)| (port, first.as_first()))
         .collect();
-    Some(Conflicts { lost, ports })
+    let https_ports = by_hostname
+        .values()
+        .filter(|binding| binding.protocol == Protocol::Https)
+        .map(|binding| binding.port.number)
+        .collect();
+    Some(Conflicts {
+        lost,
+        ports,
+        https_ports,
+    })
 }
 
 fn bindings(parent: &Parent, are_implicit: bool) -> Vec<Binding<'_>> {
@@ -162,18 +191,18 @@ fn bindings(parent: &Parent, are_implicit: bool) -> Vec<Binding<'_>> {
         .listeners
         .iter()
         .filter(|each| each.is_implicit() == are_implicit)
-        .filter_map(binding)
+        .filter_map(|listener| binding(parent, listener))
         .collect()
 }
 
 /// The listeners that terminate TLS for hostnames that overlap another's on their port.
 pub(crate) fn overlaps(reader: &Reader<'_>, gateway: &Object) -> Option<BTreeSet<ListenerId>> {
     let lost = &Conflicts::read(reader, &gateway.key)?.lost;
-    let bindings = parents(reader, &gateway.key)?
+    let all = parents(reader, &gateway.key)?
         .into_iter()
-        .flat_map(|parent| &parent.listeners)
-        .filter_map(binding);
-    let terminating = bindings.filter(|binding| {
+        .flat_map(|parent| [bindings(parent, false), bindings(parent, true)])
+        .flatten();
+    let terminating = all.filter(|binding| {
         matches!(binding.protocol, Protocol::Https | Protocol::TlsTerminate)
             && !lost.contains_key(binding.id)
     });

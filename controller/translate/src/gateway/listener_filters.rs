@@ -5,10 +5,10 @@ use std::collections::BTreeSet;
 use propylon_crds::{FieldPath, Key, spec};
 use propylon_ir::{self as ir, Name, Protocol};
 
-use super::alpn;
 use super::conflict::Conflicts;
 use super::listener::Listener;
 use super::parent::Parent;
+use super::{alpn, http3};
 use crate::attach::{lookup, merge, overrides};
 use crate::db::index::{Dependency, Index, IndexEntry};
 use crate::db::reader::Reader;
@@ -127,11 +127,19 @@ impl ListenerFilters {
             number: config.port,
             udp: config.protocol == Protocol::Udp,
         };
-        if let Some((first, its_policies)) = conflicts.ports.get(&port) {
-            config.decides_for_port = *first == listener.id && self.gateway_policy.is_some();
-            for loser in merge::outranked_on_port(reader, &listener.policies, its_policies) {
+        if let Some(first) = conflicts.ports.get(&port) {
+            config.decides_for_port = first.id == listener.id && self.gateway_policy.is_some();
+            for loser in merge::outranked_on_port(reader, &listener.policies, &first.policies) {
                 output.add_member(Index::Overriders(loser.clone()), &parent.gateway);
             }
+        }
+        if let Some(policy) = &mut self.gateway_policy
+            && policy.http3.is_some()
+            && (port.udp
+                || !config.decides_for_port
+                || !http3::is_served(reader, conflicts, port.number))
+        {
+            policy.http3 = None;
         }
         overrides::record(
             reader,

@@ -1,11 +1,13 @@
 //! Decides what must run for a Gateway: its proxies, Services and ports.
 
+use std::collections::BTreeSet;
+
 use propylon_crds::spec::GatewaySpec;
 use propylon_crds::{Body, Object};
 
-use super::addresses;
 use super::conflict::Conflicts;
 use super::parent::Parent;
+use super::{addresses, http3};
 use crate::db::reader::Reader;
 use crate::db::task_output::Output;
 use crate::environment::Proxies;
@@ -44,10 +46,12 @@ pub(crate) fn lower(reader: &Reader<'_>, object: &Object, spec: &GatewaySpec) ->
     }
     let parameters = parameters::of_gateway(reader, object, spec).ok()?;
     let (drain_delay_ms, drain_timeout_ms) = parameters::drain(&parameters).ok()?;
-    let ports = &Conflicts::read(reader, &object.key)?.ports;
+    let conflicts = Conflicts::read(reader, &object.key)?;
+    let mut ports: BTreeSet<_> = conflicts.ports.keys().copied().collect();
     if ports.is_empty() {
         return None;
     }
+    ports.extend(http3::udp_ports(reader, conflicts));
     let services = addresses::services(reader, object, spec, &parameters);
     Some(Workload {
         gateway: object.key.clone(),
@@ -55,7 +59,7 @@ pub(crate) fn lower(reader: &Reader<'_>, object: &Object, spec: &GatewaySpec) ->
         class: spec.gateway_class_name.clone(),
         labels: spec.infrastructure.labels.clone(),
         annotations: spec.infrastructure.annotations.clone(),
-        ports: ports.keys().copied().collect(),
+        ports,
         services: services.into_iter().flatten().collect(),
         parameters,
         drain_delay_ms,

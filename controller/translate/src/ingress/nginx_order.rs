@@ -3,6 +3,8 @@
 //! The proxy tries exact paths, then regexes from the longest, and then prefixes. Everything here
 //! is said in those terms, so that it still holds once the routes have been printed.
 
+use std::collections::{BTreeMap, HashSet};
+
 use super::admitted::AdmittedIngress;
 use super::paths::Path;
 use super::snippet::block::Block;
@@ -20,7 +22,7 @@ const LONGEST_PADDED: usize = 1000;
 /// gets a second rule too, with a longer regex.
 pub(crate) fn add_string_prefixes(assigned: &mut [Vec<Path<'_>>]) {
     let all = assigned.iter().flatten();
-    let stems: Vec<_> = all
+    let stems: HashSet<_> = all
         .filter(|path| is_string_prefix(path))
         .map(|path| path.text)
         .collect();
@@ -32,7 +34,7 @@ pub(crate) fn add_string_prefixes(assigned: &mut [Vec<Path<'_>>]) {
             if is_string_prefix(path) {
                 added.push(with_regex(path, text, "[^/].*"));
             }
-            if stems.iter().any(|stem| continues_segment(text, stem)) {
+            if starts_within_segment(text).any(|start| stems.contains(start)) {
                 added.push(with_regex(path, text, WHOLE_SEGMENTS));
             }
         }
@@ -80,9 +82,10 @@ fn is_string_prefix(path: &Path<'_>) -> bool {
         && !path.text.ends_with('/')
 }
 
-fn continues_segment(text: &str, stem: &str) -> bool {
-    text.strip_prefix(stem)
-        .is_some_and(|rest| !rest.is_empty() && !rest.starts_with('/'))
+/// Returns each start of a text after which its segment goes on.
+fn starts_within_segment(text: &str) -> impl Iterator<Item = &str> {
+    let within = text.char_indices().filter(|(_, next)| *next != '/');
+    within.filter_map(|(end, _)| text.get(..end))
 }
 
 fn with_regex<'a>(path: &Path<'a>, text: &str, ending: &str) -> Path<'a> {
@@ -98,24 +101,39 @@ pub(crate) fn break_regex_ties(assigned: &mut [Vec<Path<'_>>]) {
     let all = assigned.iter_mut().flatten();
     let mut paths: Vec<_> = all.filter(|path| path.ingress.like_nginx).collect();
     paths.sort_by_key(|path| (path.text.len(), path.text));
-    // The text with which each losing regex starts, and its length.
-    let mut losers: Vec<(String, usize)> = Vec::new();
+    let mut losers = Losers::default();
     for path in paths {
         let Some(regex) = &mut path.regex else {
             continue;
         };
         let (stem, _) = covering_regex(path.text);
         let stem = stem.to_ascii_lowercase();
-        for (other, length) in &losers {
-            if regex.len() <= *length && (stem.starts_with(other) || other.starts_with(&stem)) {
-                while regex.len() <= *length && regex.len() < LONGEST_PADDED {
-                    regex.push_str(PADDING);
-                }
-            }
+        let length = losers.longest_overlapping(&stem);
+        while regex.len() <= length && regex.len() < LONGEST_PADDED {
+            regex.push_str(PADDING);
         }
         // A closed path must go on winning all that it does.
         if !path.is_closed {
-            losers.push((stem, regex.len()));
+            losers.add(stem, regex.len());
         }
+    }
+}
+
+/// The length of the longest losing regex, by the text with which it starts.
+#[derive(Default)]
+struct Losers(BTreeMap<String, usize>);
+
+impl Losers {
+    fn add(&mut self, stem: String, length: usize) {
+        let longest = self.0.entry(stem).or_default();
+        *longest = length.max(*longest);
+    }
+
+    /// Two regexes can match one request only if the stem of one starts with that of the other.
+    fn longest_overlapping(&self, stem: &str) -> usize {
+        let shorter = (0..stem.len()).filter_map(|end| self.0.get(stem.get(..end)?));
+        let longer = self.0.range(stem.to_owned()..);
+        let longer = longer.map_while(|(other, length)| other.starts_with(stem).then_some(length));
+        shorter.chain(longer).copied().max().unwrap_or_default()
     }
 }

@@ -6,7 +6,6 @@ use std::collections::hash_map::Entry;
 use k8s_openapi::api::networking::v1::IngressBackend;
 use propylon_crds::FieldPath;
 use propylon_crds::spec::{self, HttpMatch};
-use propylon_ir as ir;
 
 use super::admitted::AdmittedIngress;
 use super::host_status::{HostStatus, HostStatuses};
@@ -130,8 +129,8 @@ impl<'a> Path<'a> {
     fn check(&self) -> Result<(), Fault> {
         let text = self.text;
         let message = match &self.regex {
-            Some(whole) => match ir::unanchored(text).and(ir::regex(whole)) {
-                Ok(_) => return Ok(()),
+            Some(whole) => match regex::check_within(text, whole) {
+                Ok(()) => return Ok(()),
                 Err(error) => regex_fault(text, &error),
             },
             None if is_plain_path(text) => return Ok(()),

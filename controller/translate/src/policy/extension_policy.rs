@@ -13,7 +13,7 @@ use crate::syntax::fault::Fault;
 use crate::syntax::header::policy_header;
 use crate::syntax::value::{duration, size};
 
-const LONGEST_BUFFERED_BODY: usize = 64 * 1024 * 1024;
+pub(crate) const LONGEST_BUFFERED_BODY: usize = 64 * 1024 * 1024;
 
 pub(crate) fn lower(
     reader: &Reader<'_>,

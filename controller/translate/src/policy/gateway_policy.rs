@@ -64,6 +64,14 @@ pub(crate) fn lower(
         })
         .flatten();
     timeouts_and_limits(spec, &mut config, &mut invalid_fields);
+    if let Some(http3) = &spec.http3 {
+        config.http3 = http3.enabled;
+        config.advertised_port = invalid_fields.keep(number(
+            "http3.advertisedPort",
+            http3.advertised_port,
+            1..=u16::MAX,
+        ));
+    }
     let setting = Setting::GatewayPolicy(Box::new(GatewayPolicySettings {
         config,
         bad_tls,

@@ -14,6 +14,7 @@ use crate::backend::reference;
 use crate::db::index::{Dependency, Index, target_with_wrong_group};
 use crate::db::reader::Reader;
 use crate::db::task_output::Output;
+use crate::gateway::http3;
 use crate::gateway::parent::Parent;
 use crate::gateway::settings::GatewaySettings;
 use crate::ingress::parsed::IngressQuery;
@@ -211,7 +212,8 @@ fn check_target(
     if key.kind == Kind::Ingress {
         return ingress_target::check_canary(reader, &policy.key, &key, field);
     }
-    check_proxy_header(reader, policy, &key)
+    check_proxy_header(reader, policy, &key)?;
+    check_http3(reader, policy, &key)
 }
 
 /// RoutePolicies on one target merge, so one is in conflict only if none of its fields holds there.
@@ -232,6 +234,16 @@ fn winner_of_every_field<'a>(
             })?);
     }
     winner
+}
+
+fn check_http3(reader: &Reader<'_>, policy: &Object, target: &Key) -> Result<(), Fault> {
+    if let Body::GatewayPolicy(spec) = &policy.body
+        && let Some(spec) = &spec.http3
+        && spec.enabled == Some(true)
+    {
+        http3::check_policy(reader, &policy.key, target)?;
+    }
+    Ok(())
 }
 
 /// Whether each listener on which a GatewayPolicy turns the PROXY protocol on has proxies to trust.
@@ -287,7 +299,11 @@ fn describe_override(reader: &Reader<'_>, policy: &Policy, other: &Key) -> Fault
         let message = format!(
             "a port of {other} has those of its first listener, which this policy does not target."
         );
-        return Fault::about("Overridden", "timeouts, limits and proxyProtocol", message);
+        return Fault::about(
+            "Overridden",
+            "timeouts, limits, http3 and proxyProtocol",
+            message,
+        );
     };
     let shared: Vec<_> = policy
         .fields

@@ -1,4 +1,9 @@
-//! Explains an invalid regular expression, and widens it to a valid one.
+//! Checks a regular expression, explains an invalid one, and widens it to a valid one.
+
+use std::collections::HashSet;
+use std::sync::{LazyLock, Mutex, PoisonError};
+
+use propylon_ir as ir;
 
 use super::path::is_path_character;
 
@@ -7,6 +12,31 @@ pub(crate) const PADDING: &str = "(?:)";
 
 /// A longer path is not repeated in its closed match, which must itself be a valid regex.
 const LONGEST: usize = 1024;
+
+/// The most valid patterns that are remembered. All are forgotten when one more comes.
+const REMEMBERED: usize = 32_768;
+
+/// Checks a user's `text`, and the regex for a `whole` path that has been made of it.
+///
+/// Every change to an Ingress checks all the paths of its host again. Compiling them would take
+/// most of that time, so the valid ones are remembered.
+pub(crate) fn check_within(text: &str, whole: &str) -> Result<(), impl ToString + use<>> {
+    static VALID: LazyLock<Mutex<HashSet<[Box<str>; 2]>>> = LazyLock::new(Mutex::default);
+    let valid = || VALID.lock().unwrap_or_else(PoisonError::into_inner);
+    let key = [text.into(), whole.into()];
+    if valid().contains(&key) {
+        return Ok(());
+    }
+    let checked = ir::unanchored(text).and(ir::regex(whole)).map(drop);
+    if checked.is_ok() && whole.len() <= LONGEST {
+        let mut valid = valid();
+        if valid.len() >= REMEMBERED {
+            valid.clear();
+        }
+        valid.insert(key);
+    }
+    checked
+}
 
 pub(crate) fn regex_fault(pattern: &str, error: &impl ToString) -> String {
     let error = error.to_string();

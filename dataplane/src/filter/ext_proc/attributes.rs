@@ -54,6 +54,7 @@ fn value(attribute: Attribute, chain: &FilterChain<'_>, names: RouteNames<'_>) -
         Attribute::RequestMethod => text(head.method.as_str()),
         Attribute::RequestId => text(headers::text(&head.headers, "x-request-id")?),
         Attribute::RequestProtocol => text(match head.version {
+            Version::HTTP_3 => "HTTP/3",
             Version::HTTP_2 => "HTTP/2",
             Version::HTTP_10 => "HTTP/1.0",
             _ => "HTTP/1.1",

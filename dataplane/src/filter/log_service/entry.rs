@@ -43,6 +43,7 @@ impl Entry {
             Some("HTTP/1.0") => HttpVersion::Http10,
             Some("HTTP/1.1") => HttpVersion::Http11,
             Some("HTTP/2.0") => HttpVersion::Http2,
+            Some("HTTP/3.0") => HttpVersion::Http3,
             _ => HttpVersion::ProtocolUnspecified,
         };
         let method = record.method.and_then(RequestMethod::from_str_name);

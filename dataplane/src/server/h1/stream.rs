@@ -4,7 +4,7 @@ use std::task::{Context, Poll, Waker};
 
 use bytes::BytesMut;
 use futures::FutureExt;
-use http::{Method, Version, header};
+use http::{HeaderMap, HeaderValue, Method, Response, Version, header};
 use pingora_core::protocols::Stream;
 use pingora_core::protocols::http::date::get_cached_date;
 use pingora_core::protocols::http::v1::server::HttpSession;
@@ -17,7 +17,9 @@ use crate::error::StreamError;
 use crate::limits;
 use crate::message::header_lines::{self, is_among};
 use crate::message::headers::LOAD_REPORT;
-use crate::message::{DirectSink, Downstream, Frame, Sink, Source, poll_read, write_now};
+use crate::message::{
+    DirectSink, Downstream, Frame, Sink, Source, poll_read, response_head, write_now,
+};
 use crate::net::BufferedSocket;
 use crate::server::Port;
 use crate::server::close_reason::CloseReason;
@@ -33,6 +35,7 @@ pub(super) struct Http1Stream<'a> {
     has_body: bool,
     /// This is set for a chunked body.
     chunks: Option<ChunkChecker>,
+    http3_port: Option<u16>,
     sent: usize,
     /// The memory of its session.
     memory: usize,
@@ -61,6 +64,7 @@ impl<'a> Http1Stream<'a> {
             port,
             has_body,
             chunks: head.chunks,
+            http3_port: None,
             sent: 0,
             // It keeps the bytes that were read, and the head that was made of them.
             memory: 2 * read + if has_body { limits::BODY_BUFFER } else { 0 },
@@ -98,28 +102,25 @@ impl<'a> Http1Stream<'a> {
 
     /// Says how a final response's body ends, and whether the connection outlives it.
     #[inline]
-    fn frame_response(
-        &mut self,
-        head: &ResponseHeader,
-        has_body: bool,
-        framing: &mut ResponseHeader,
-    ) -> Result<(), StreamError> {
+    fn frame_response(&mut self, head: &ResponseHeader, has_body: bool, framing: &mut HeaderMap) {
         if self.is_malformed || self.port.is_closing() || !self.session.is_body_done() {
             self.session.set_server_keepalive(None);
         }
         let never_has_body = head.status == 304 || self.head().method == Method::HEAD;
         match head.headers.get(header::CONTENT_LENGTH) {
             _ if head.status == 204 => {}
-            Some(length) => framing.insert_header("Content-Length", length.clone())?,
+            Some(length) => _ = framing.insert(header::CONTENT_LENGTH, length.clone()),
             None if never_has_body => {}
-            None if !has_body => framing.set_content_length(0)?,
+            None if !has_body => _ = framing.insert(header::CONTENT_LENGTH, 0.into()),
             None if self.head().version == Version::HTTP_10 => {
                 self.ends_by_close = true;
                 self.session.set_server_keepalive(None);
             }
-            None => framing.insert_header(header::TRANSFER_ENCODING, "chunked")?,
+            None => {
+                let chunked = HeaderValue::from_static("chunked");
+                framing.insert(header::TRANSFER_ENCODING, chunked);
+            }
         }
-        Ok(())
     }
 }
 
@@ -221,21 +222,30 @@ impl Downstream for Http1Stream<'_> {
         self.is_malformed = true;
     }
 
+    fn advertise_http3(&mut self, port: u16) {
+        self.http3_port = Some(port);
+    }
+
     fn send_head(&mut self, head: &ResponseHeader, has_body: bool) -> Result<(), StreamError> {
         let is_final = !head.status.is_informational();
         if !is_final && self.head().version == Version::HTTP_10 {
             return Ok(());
         }
-        let mut framing = Box::new(ResponseHeader::build_no_case(head.status, Some(3))?);
-        framing.set_reason_phrase(head.get_reason_phrase())?;
+        let (mut framing, ()) = Response::new(()).into_parts();
+        framing.status = head.status;
         if is_final {
-            self.frame_response(head, has_body, &mut framing)?;
+            self.frame_response(head, has_body, &mut framing.headers);
         }
+        let mut framing = Box::new(ResponseHeader::from(framing));
+        framing.set_reason_phrase(head.get_reason_phrase())?;
         self.socket.enqueue_head(
             || write_now(self.session.write_response_header(framing)),
             |queue| {
                 if is_final {
                     keep_date(queue, head);
+                    if let Some(value) = response_head::alt_svc(head, self.http3_port) {
+                        header_lines::write(queue, b"Alt-Svc", value.as_bytes());
+                    }
                 }
                 // Pingora adds the date. A 101 has been sanitized, and its connection's headers are
                 // ours.

@@ -7,24 +7,21 @@ use std::task::{Context, Poll};
 use bytes::Bytes;
 use h2::server::SendResponse;
 use h2::{Reason, RecvStream, SendStream};
-use http::{HeaderMap, Method, Request, Response, Version, header, request};
+use http::{Method, Request};
 use parking_lot::Mutex;
-use pingora_core::protocols::http::date::get_cached_date;
 use pingora_http::{RequestHeader, ResponseHeader};
-use propylon_ir::HOP_BY_HOP;
 use tokio::time::timeout;
 
 use crate::error::{Failure, StreamError};
 use crate::http2::RecvBody;
 use crate::limits;
-use crate::message::headers::LOAD_REPORT;
-use crate::message::{DisconnectWatch, Downstream, Frame, Sink, Source, discard_body, websocket};
+use crate::message::{
+    DisconnectWatch, Downstream, Frame, Sink, Source, discard_body, request_head, response_head,
+    websocket,
+};
 use crate::net::Timer;
 use crate::overload::Charge;
 use crate::server::{Connection, live};
-
-/// The memory that a header takes besides its value.
-const FIELD_MEMORY: usize = 128;
 
 /// Returns the failure, if the proxy had to refuse or to abort.
 pub(super) async fn serve(
@@ -43,11 +40,12 @@ pub(super) async fn serve(
         return Some(Failure::ClientGone);
     }
     let mut client = Http2Stream {
-        memory: memory_of(&parts),
+        memory: request_head::memory_of(&parts),
         head: parts.into(),
         has_body,
         is_websocket: false,
         halves: &halves,
+        http3_port: None,
         sent: 0,
     };
     if client.head.method == Method::CONNECT && websocket::replace_connect(&mut client.head) {
@@ -82,17 +80,6 @@ pub(super) async fn serve(
     failure
 }
 
-fn memory_of(head: &request::Parts) -> usize {
-    let mut memory = head
-        .uri
-        .path_and_query()
-        .map_or(0, |target| target.as_str().len());
-    for value in head.headers.values() {
-        memory += FIELD_MEMORY + value.len();
-    }
-    memory
-}
-
 /// Only the connection's own task uses them, so their lock is never contended.
 struct Halves {
     request: RecvBody,
@@ -124,6 +111,7 @@ struct Http2Stream<'a> {
     halves: &'a Mutex<Halves>,
     /// The memory of its head.
     memory: usize,
+    http3_port: Option<u16>,
     sent: usize,
 }
 
@@ -169,8 +157,12 @@ impl Downstream for Http2Stream<'_> {
         self.memory
     }
 
+    fn advertise_http3(&mut self, port: u16) {
+        self.http3_port = Some(port);
+    }
+
     fn send_head(&mut self, head: &ResponseHeader, has_body: bool) -> Result<(), StreamError> {
-        let mut response = http2_head(head);
+        let mut response = response_head::multiplexed(head, self.http3_port);
         if self.is_websocket {
             websocket::answer_connect(&mut response);
         }
@@ -178,10 +170,6 @@ impl Downstream for Http2Stream<'_> {
         if response.status().is_informational() {
             return Ok(halves.respond.send_informational(response)?);
         }
-        response
-            .headers_mut()
-            .entry(header::DATE)
-            .or_insert_with(get_cached_date);
         halves.response = Some(halves.respond.send_response(response, !has_body)?);
         Ok(())
     }
@@ -196,22 +184,4 @@ impl Downstream for Http2Stream<'_> {
             .respond
             .send_reset(Reason::INTERNAL_ERROR);
     }
-}
-
-fn http2_head(head: &ResponseHeader) -> Response<()> {
-    let may_have_length = head.status != 204 && !head.status.is_informational();
-    let mut headers = HeaderMap::with_capacity(head.headers.len() + 1);
-    for (name, value) in &head.headers {
-        let is_left_out = HOP_BY_HOP.contains(&name.as_str())
-            || LOAD_REPORT.contains(&name.as_str())
-            || (!may_have_length && name == header::CONTENT_LENGTH);
-        if !is_left_out {
-            headers.append(name, value.clone());
-        }
-    }
-    let mut response = Response::new(());
-    *response.version_mut() = Version::HTTP_2;
-    *response.status_mut() = head.status;
-    *response.headers_mut() = headers;
-    response
 }

@@ -132,6 +132,7 @@ fn describe_request(
             .and_then(|length| length.try_into().ok())
             .unwrap_or(-1),
         protocol: match head.version {
+            Version::HTTP_3 => "HTTP/3".into(),
             Version::HTTP_2 => "HTTP/2".into(),
             version => format!("{version:?}"),
         },

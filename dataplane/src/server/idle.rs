@@ -1,4 +1,4 @@
-//! How long an HTTP/2 connection may go without a stream.
+//! How long an HTTP/2 or HTTP/3 connection may go without a stream.
 
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
