@@ -14,7 +14,7 @@ def bars(ratios: dict[str, dict[str, float]]) -> str:
     parts = [
         f'<svg xmlns="http://www.w3.org/2000/svg" width="{WIDTH}" height="{height}" font-family="sans-serif" font-size="13">',
         '<rect width="100%" height="100%" fill="white"/>',
-        f'<text x="{LEFT}" y="18">CPU per request, as a multiple of that of the target's peer (shorter is better)</text>',
+        f'<text x="{LEFT}" y="18">CPU per request, as a multiple of the peer that sets the target (shorter is better)</text>',
     ]
     for index, (name, colour) in enumerate(COLOURS.items()):
         parts.append(f'<text x="{LEFT + 100 * index}" y="40" fill="{colour}">■ {name}</text>')

@@ -58,8 +58,9 @@ def cluster(name: str, port: int) -> Json:
 def virtual_host(features: Collection[str]) -> Json:
     paths = {"/shop/": "backend", "/bench.Echo/": "grpc_backend", "/socket": "socket_backend"}
     routes = [{"name": name, "match": {"prefix": path}, "route": {"cluster": name, "timeout": "0s"}} for path, name in paths.items()]
-    # Envoy sets the other forwarding headers itself.
-    request_headers = {"x-real-ip": "%DOWNSTREAM_REMOTE_ADDRESS_WITHOUT_PORT%", "x-forwarded-host": "%REQ(:AUTHORITY)%"}
+    # Envoy sets the other forwarding headers itself. Its own X-Forwarded-For would not name a client on loopback.
+    client = "%DOWNSTREAM_REMOTE_ADDRESS_WITHOUT_PORT%"
+    request_headers = {"x-forwarded-for": client, "x-real-ip": client, "x-forwarded-host": "%REQ(:AUTHORITY)%"}
     host: Json = {"name": "shop", "domains": ["shop.example.com"], "routes": routes}
     if "policies" in features:
         request_headers["x-tenant"] = "shop"
@@ -97,6 +98,7 @@ def connection_manager(features: Collection[str], codec: str) -> Json:
         stat_prefix="http",
         codec_type=codec,
         use_remote_address=True,
+        skip_xff_append=True,
         append_x_forwarded_port=True,
         normalize_path=True,
         upgrade_configs=[{"upgrade_type": "websocket"}],
