@@ -103,18 +103,32 @@ impl<'a> Decoder<'a> {
     fn valid_fields<T: DeserializeOwned>(&mut self) -> Option<T> {
         let fields = self.spec.as_object()?;
         let targets = fields.get("targetRefs")?;
+        if let Some(whole) = self.whole_spec() {
+            return Some(whole);
+        }
         let mut valid = Vec::new();
         for (name, value) in fields {
             if serde_json::from_value::<T>(json!({"targetRefs": targets, name: value})).is_ok() {
                 valid.push(name.as_str());
             }
         }
-        self.spec(&valid)
+        self.only(&valid)
     }
 
     /// Decodes the spec. If that fails, it decodes only the `essential` fields, which are enough
     /// to know where to report the fault.
     fn spec<T: DeserializeOwned>(&mut self, essential: &[&str]) -> Option<T> {
+        self.whole_spec().or_else(|| self.only(essential))
+    }
+
+    fn only<T: DeserializeOwned>(&self, fields: &[&str]) -> Option<T> {
+        let kept = fields
+            .iter()
+            .filter_map(|field| Some((*field, self.spec.get(field)?.clone())));
+        serde_json::from_value(kept.collect()).ok()
+    }
+
+    fn whole_spec<T: DeserializeOwned>(&mut self) -> Option<T> {
         let empty = json!({});
         let spec = if self.spec.is_null() {
             &empty
@@ -133,10 +147,7 @@ impl<'a> Decoder<'a> {
             }
             Err(error) => {
                 self.undecodable = Some(error.to_string());
-                let kept = essential
-                    .iter()
-                    .filter_map(|field| Some((*field, spec.get(field)?.clone())));
-                serde_json::from_value(kept.collect()).ok()
+                None
             }
         }
     }

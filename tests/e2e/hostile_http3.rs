@@ -329,9 +329,9 @@ async fn handshakes_that_are_never_finished_make_new_clients_prove_their_address
     let mut packet = vec![0; 2048];
     in_time(async {
         loop {
-            let (size, sender) = relay.recv_from(&mut packet).await.unwrap();
+            let (length, sender) = relay.recv_from(&mut packet).await.unwrap();
             if sender != proxy {
-                relay.send_to(&packet[..size], proxy).await.unwrap();
+                relay.send_to(&packet[..length], proxy).await.unwrap();
             } else if packet[0] & RETRY == RETRY {
                 break;
             }

@@ -1,6 +1,7 @@
 //! A connection's control streams, and its requests' field sections.
 
 use std::future::poll_fn;
+use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 
 use bytes::{Bytes, BytesMut};
@@ -49,7 +50,7 @@ impl Codec {
     pub async fn open(quic: &quinn::Connection, head_size: usize) -> Result<Self, StreamError> {
         let transport = MemoryConnection {
             quic: quic.clone(),
-            streams: Default::default(),
+            streams: Arc::default(),
         };
         let mut options = h3::server::builder();
         options

@@ -1,7 +1,7 @@
 //! A body as a sequence of frames, whatever protocol carries it.
 
 use std::future::poll_fn;
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll, Waker, ready};
 
 use bytes::Bytes;
 use h2::SendStream;
@@ -97,7 +97,11 @@ pub(crate) async fn discard_body(source: &mut impl Source) {
 
 impl Sink for SendStream<Bytes> {
     fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), StreamError>> {
+        // When `h2` grants capacity it wakes whoever watches the stream, which is this very task.
+        // Its connection would take that for a yield, and write each stream's frame by itself.
+        _ = self.poll_reset(&mut Context::from_waker(Waker::noop()));
         self.reserve_capacity(1);
+        _ = self.poll_reset(cx);
         while self.capacity() == 0 {
             ready!(self.poll_capacity(cx)).ok_or(StreamError::Closed)??;
         }

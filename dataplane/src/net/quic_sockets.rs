@@ -158,9 +158,8 @@ mod tests {
                 .send_to(&packet, receiver.local_addr().unwrap())
                 .unwrap();
             let mut buffer = [0; 64];
-            let received =
-                tokio::time::timeout(Duration::from_secs(30), receiver.recv(&mut buffer));
-            assert_eq!(received.await.unwrap().unwrap(), packet.len());
+            let read = tokio::time::timeout(Duration::from_secs(30), receiver.recv(&mut buffer));
+            assert_eq!(read.await.unwrap().unwrap(), packet.len());
         }
     }
 

@@ -41,9 +41,7 @@ pub(crate) async fn run(
     let host = router::host(connection.routing_name(authority.to_str().unwrap_or_default()));
     let listener = select_listener(&snapshot, connection, &host);
     info.note_listener(listener.ok(), &snapshot, connection, client.head());
-    if let Ok(listener) = listener
-        && let Some(port) = connection.http3_port(listener, &snapshot, &authority)
-    {
+    if let Ok(Some(port)) = listener.map(|it| connection.http3_port(it, &snapshot, &authority)) {
         client.advertise_http3(port);
     }
 

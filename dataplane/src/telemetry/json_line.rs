@@ -68,8 +68,11 @@ trait JsonValue {
 }
 
 impl JsonValue for &str {
+    #[allow(
+        clippy::needless_bitwise_bool,
+        reason = "without branches, the compiler can look at many bytes at once"
+    )]
     fn write(self, line: &mut Vec<u8>) {
-        // It does not stop early, so that the compiler can look at many bytes at once.
         let needs_escapes = self.bytes().fold(false, |found, byte| {
             found | (byte < b' ') | (byte == b'"') | (byte == b'\\')
         });

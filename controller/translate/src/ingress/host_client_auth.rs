@@ -22,20 +22,25 @@ const ACME_PREFIX: &str = "/.well-known/acme-challenge/";
 /// The most that an AccessPolicy takes.
 const MAX_EXCEPTED: usize = 64;
 
+/// Some `auth-tls` annotations, and the Ingress that has them.
+pub(crate) type Settings<'a> = (&'a Key, &'a ClientAuth);
+
+/// A host has the settings of its oldest Ingress that asks for a certificate.
+pub(crate) fn of_host<'a>(all: &[AdmittedIngress<'a>], host: &str) -> Option<Settings<'a>> {
+    all.iter()
+        .filter_map(|each| settings_of(each, host))
+        .min_by_key(|(_, auth)| **auth == ClientAuth::Off)
+}
+
 /// The settings that hold for one Ingress's paths on a host.
 pub(crate) struct HostClientAuth<'a> {
     ingress: &'a Key,
-    /// The host's settings, and then the Ingress's own if they differ. Each has its owner.
-    settings: Vec<(&'a Key, &'a ClientAuth)>,
+    /// The host's settings, and then the Ingress's own if they differ.
+    settings: Vec<Settings<'a>>,
 }
 
 impl<'a> HostClientAuth<'a> {
-    /// The host has the settings of its oldest Ingress that asks for a certificate.
-    pub fn of(all: &[AdmittedIngress<'a>], host: &str, ingress: &AdmittedIngress<'a>) -> Self {
-        let of_host = all
-            .iter()
-            .filter_map(|each| settings_of(each, host))
-            .min_by_key(|(_, auth)| **auth == ClientAuth::Off);
+    pub fn of(of_host: Option<Settings<'a>>, ingress: &AdmittedIngress<'a>) -> Self {
         let mut settings = Vec::from_iter(of_host);
         if let Some(own) = ingress.annotations.client_auth.as_deref()
             && of_host.is_none_or(|(_, shared)| shared != own)
@@ -138,7 +143,7 @@ impl<'a> HostClientAuth<'a> {
 }
 
 /// As in ingress-nginx, a canary has no say over its host.
-fn settings_of<'a>(ingress: &AdmittedIngress<'a>, host: &str) -> Option<(&'a Key, &'a ClientAuth)> {
+fn settings_of<'a>(ingress: &AdmittedIngress<'a>, host: &str) -> Option<Settings<'a>> {
     let auth = ingress.annotations.client_auth.as_deref()?;
     let has_say = ingress.annotations.canary.is_none() && ingress.has_rule_for(host);
     has_say.then_some((ingress.key, auth))

@@ -16,7 +16,7 @@ use super::annotation_parser::annotation_field;
 use super::auth_lowering;
 use super::auth_route::OwnHost;
 use super::canary::Canary;
-use super::host_client_auth::HostClientAuth;
+use super::host_client_auth::{self, HostClientAuth};
 use super::host_status::HostStatuses;
 use super::listeners::HostListeners;
 use super::paths::{Path, path_match};
@@ -43,6 +43,7 @@ pub(crate) struct Host<'a> {
     pub assigned: &'a [Vec<Path<'a>>],
     pub listeners: &'a HostListeners<'a>,
     pub tls: &'a HostTls,
+    pub client_auth: Option<host_client_auth::Settings<'a>>,
     pub snippets: Plans,
     /// The text of every path.
     pub paths: HashSet<&'a str>,
@@ -106,7 +107,7 @@ impl Lowering<'_> {
             is_refused = true;
             None
         });
-        let client_auth = HostClientAuth::of(self.host.ingresses, &self.host.id.host, self.ingress);
+        let client_auth = HostClientAuth::of(self.host.client_auth, self.ingress);
         is_refused |= !client_auth.check(self.reader, paths, self.statuses);
         if is_refused {
             self.manifests = Manifests::default();

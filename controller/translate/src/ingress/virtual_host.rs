@@ -13,7 +13,7 @@ use super::listeners::HostListeners;
 use super::rules::{self, Host};
 use super::snippet;
 use super::tls::{HostTls, IngressCertificate};
-use super::{aliases, nginx_order, not_found, paths};
+use super::{aliases, host_client_auth, nginx_order, not_found, paths};
 use crate::db::reader::Reader;
 use crate::db::task_output::Output;
 use crate::output::generated::{self, Manifests};
@@ -60,6 +60,7 @@ impl VirtualHost {
                 assigned: &assigned,
                 listeners: &listeners,
                 tls: &tls,
+                client_auth: host_client_auth::of_host(&admitted, &id.host),
                 snippets: snippet::host::plan(&id.host, &name, &admitted, &assigned, &mut statuses),
                 paths: assigned.iter().flatten().map(|path| path.text).collect(),
             };
