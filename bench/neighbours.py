@@ -15,15 +15,15 @@ from dataclasses import dataclass
 
 from abuse import ABUSES, Abuse, commit
 from report import mebibytes, number, table
-from rig import BACKEND_PORT, LOAD_CORE, PROXY_CORE, SMALL_BODY, Rig, Server
+from rig import BACKEND_PORT, BACKENDS, LOAD_CORE, PROXY_CORE, SMALL_BODY, Rig, Server
 
 MEMORY_MIB = 256
 LIMITED = ["prlimit", "--nofile=4096"]
 P99_MS = 50
 SECONDS = 4
 RULES = 1000
-ABUSED_PORT = BACKEND_PORT + 2
-HUNG_PORT = BACKEND_PORT + 3
+ABUSED_PORT = BACKEND_PORT + len(BACKENDS)
+HUNG_PORT = ABUSED_PORT + 1
 
 
 @dataclass(frozen=True)
