@@ -13,7 +13,7 @@ jobs:
     runs-on: ubuntu-latest
     # The binary links Debian's glibc, and the image has Debian's CA certificates.
     container: rust:1.95-bookworm
-    timeout-minutes: 120
+    timeout-minutes: 240
     permissions:
       contents: write
       packages: write
