@@ -1,5 +1,7 @@
 //! Routes of every kind. gRPC is lowered to HTTP matches, and a TLS, TCP or UDP route has one rule
 //! with backends alone.
+//!
+//! A proxy keeps each of its routes in this form too, so what few routes have is boxed.
 
 use regex::bytes::{Regex, RegexBuilder};
 use serde::{Deserialize, Serialize};
@@ -55,7 +57,7 @@ pub struct Rule {
     pub backends: Vec<WeightedBackend>,
     pub request_timeout_ms: Option<u64>,
     pub backend_timeout_ms: Option<u64>,
-    pub retry: Option<Retry>,
+    pub retry: Option<Box<Retry>>,
     /// The route's, and then its own. They come after the listener's.
     pub policies: Vec<Name>,
     /// For these two, a listener that has a setting of its own decides.
@@ -76,7 +78,7 @@ pub struct Match {
     pub labels: Option<u8>,
     pub path: Path,
     /// The last segment of a gRPC path, whatever the service.
-    pub grpc_method: Option<String>,
+    pub grpc_method: Option<Box<str>>,
     pub method: Option<String>,
     /// Names are lower case, and none repeats.
     pub headers: Vec<(String, TextMatch)>,

@@ -13,7 +13,7 @@ mod downgrade;
 mod fail_closed;
 
 use std::collections::HashSet;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -21,7 +21,8 @@ use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use crate::{
-    Id, Kind, Location, Name, Refusal, Resource, Route, Update, is_default, with_secrets_exposed,
+    Backend, Id, Kind, Location, Name, Refusal, Resource, Route, Update, is_default,
+    with_secrets_exposed,
 };
 
 /// The version of the resources. Each release that adds to them adds one, and a step to
@@ -223,7 +224,7 @@ fn strictly(kind: Kind, body: &str) -> serde_json::Result<Resource> {
         // A copy has none of the spare room that parsing leaves in each list.
         Kind::Route => Resource::Route(Arc::new(from_str::<Route>(body)?.clone())),
         Kind::Endpoints => Resource::Endpoints(from_str(body)?),
-        Kind::Backend => Resource::Backend(from_str(body)?),
+        Kind::Backend => Resource::Backend(shared_if_plain(from_str(body)?)),
         Kind::Grants => Resource::Grants(from_str(body)?),
         Kind::Policy => Resource::Policy(from_str(body)?),
         Kind::Certificate => Resource::Certificate(from_str(body)?),
@@ -232,12 +233,21 @@ fn strictly(kind: Kind, body: &str) -> serde_json::Result<Resource> {
     })
 }
 
+/// Most backends have no settings, and all of those share one value.
+fn shared_if_plain(backend: Backend) -> Arc<Backend> {
+    static PLAIN: LazyLock<Arc<Backend>> = LazyLock::new(Arc::default);
+    if is_default(&backend) {
+        return PLAIN.clone();
+    }
+    Arc::new(backend)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
     use crate::{
-        Access, Backend, Endpoints, GatewayPolicy, Listener, Match, Path, Policy, Protocol,
-        ProxyHeader, Rule,
+        Access, Endpoints, GatewayPolicy, Listener, Match, Path, Policy, Protocol, ProxyHeader,
+        Rule,
     };
 
     fn id(kind: Kind) -> Id {

@@ -27,7 +27,7 @@ pub(crate) struct Rule {
     pub is_invalid: bool,
     pub request_timeout: Option<Duration>,
     pub backend_timeout: Option<Duration>,
-    pub retry: Option<ir::Retry>,
+    pub retry: Option<Box<ir::Retry>>,
     pub backends: Box<[RuleBackend]>,
     /// The Gateways that may use it, if it is an east-west gateway's.
     pub callers: Box<[Name]>,

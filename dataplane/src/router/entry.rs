@@ -30,18 +30,31 @@ pub struct Entry<T> {
     rank: RuleRank,
     labels: Option<u8>,
     pub(super) path: PathMatch,
-    grpc_method: Option<Box<str>>,
-    method: Option<Method>,
-    headers: Box<[(HeaderName, TextMatch)]>,
-    query: Box<[(String, TextMatch)]>,
+    /// Most matches have only a path.
+    conditions: Option<Box<Conditions>>,
     closed: bool,
     pub(super) is_protected: bool,
     /// If it is protected and matches by a regex, this is that regex without regard to case.
     pub(super) any_case: Option<Box<PathRegex>>,
 }
 
-impl<T> Entry<T> {
-    pub fn new(spec: &ir::Match, rank: RuleRank, target: T) -> Result<Self, BuildError> {
+/// What a match asks for besides its host and its path.
+struct Conditions {
+    grpc_method: Option<Box<str>>,
+    method: Option<Method>,
+    headers: Vec<(HeaderName, TextMatch)>,
+    query: Vec<(String, TextMatch)>,
+}
+
+impl Conditions {
+    fn new(spec: &ir::Match) -> Result<Option<Box<Self>>, BuildError> {
+        if spec.grpc_method.is_none()
+            && spec.method.is_none()
+            && spec.headers.is_empty()
+            && spec.query.is_empty()
+        {
+            return Ok(None);
+        }
         let mut headers = Vec::with_capacity(spec.headers.len());
         for (name, value) in &spec.headers {
             headers.push((name.parse()?, TextMatch::new(value)?));
@@ -50,15 +63,23 @@ impl<T> Entry<T> {
         for (name, value) in &spec.query {
             query.push((name.clone(), TextMatch::new(value)?));
         }
+        Ok(Some(Box::new(Self {
+            grpc_method: spec.grpc_method.clone(),
+            method: spec.method.as_deref().map(str::parse).transpose()?,
+            headers,
+            query,
+        })))
+    }
+}
+
+impl<T> Entry<T> {
+    pub fn new(spec: &ir::Match, rank: RuleRank, target: T) -> Result<Self, BuildError> {
         Ok(Self {
             target,
             rank,
             labels: spec.labels,
             path: PathMatch::new(&spec.path)?,
-            grpc_method: spec.grpc_method.as_deref().map(Into::into),
-            method: spec.method.as_deref().map(str::parse).transpose()?,
-            headers: headers.into(),
-            query: query.into(),
+            conditions: Conditions::new(spec)?,
             closed: spec.closed,
             is_protected: false,
             any_case: None,
@@ -74,6 +95,16 @@ impl<T> Entry<T> {
             entry.any_case = Some(PathRegex::ignoring_case(pattern)?);
         }
         Ok(entry)
+    }
+
+    fn conditions(&self) -> &Conditions {
+        static NONE: Conditions = Conditions {
+            grpc_method: None,
+            method: None,
+            headers: Vec::new(),
+            query: Vec::new(),
+        };
+        self.conditions.as_deref().unwrap_or(&NONE)
     }
 
     pub(super) fn route(&self) -> &Name {
@@ -94,15 +125,16 @@ impl<T> Entry<T> {
             PathMatch::Regex(path) => (PathType::Regex, path.regex.as_str().len(), ""),
             PathMatch::Prefix(path) => (PathType::Prefix, path.len(), &**path),
         };
+        let conditions = self.conditions();
         Precedence {
             path_type,
             path_length: Reverse(length),
             path,
             is_closed: Reverse(self.closed),
-            has_grpc_method: Reverse(self.grpc_method.is_some()),
-            has_method: Reverse(self.method.is_some()),
-            headers: Reverse(self.headers.len()),
-            parameters: Reverse(self.query.len()),
+            has_grpc_method: Reverse(conditions.grpc_method.is_some()),
+            has_method: Reverse(conditions.method.is_some()),
+            headers: Reverse(conditions.headers.len()),
+            parameters: Reverse(conditions.query.len()),
             rank: &self.rank,
         }
     }
@@ -122,10 +154,10 @@ impl<T> Entry<T> {
             PathMatch::Exact(_) | PathMatch::Prefix(_) => &[],
         };
         let path_texts = literals.iter().map(|text| Requirement::PathText(text));
-        let headers = self.headers.iter();
+        let headers = self.conditions().headers.iter();
         let headers =
             headers.filter_map(|(name, value)| Some(Requirement::Header(name, value.exact()?)));
-        let query = self.query.iter();
+        let query = self.conditions().query.iter();
         let query =
             query.filter_map(|(name, value)| Some(Requirement::Parameter(name, value.exact()?)));
         path_texts.chain(headers).chain(query)
@@ -158,6 +190,7 @@ impl<T> Entry<T> {
     ) -> ControlFlow<()> {
         let request = lookup.request;
         let budget = lookup.budget;
+        let conditions = self.conditions();
         if let Some(labels) = self.labels
             && request.host.split('.').count() != usize::from(labels)
         {
@@ -166,18 +199,18 @@ impl<T> Entry<T> {
         if !self.path.matches(request.path, budget) || !self.matches_grpc_method(request.path) {
             report(Mismatch::Path)?;
         }
-        if let Some(method) = &self.method
+        if let Some(method) = &conditions.method
             && method != request.method
         {
             report(Mismatch::Method)?;
         }
-        for (index, (name, wanted)) in self.headers.iter().enumerate() {
+        for (index, (name, wanted)) in conditions.headers.iter().enumerate() {
             let value = lookup.header(name.as_str());
             if !value.is_some_and(|value| wanted.matches(&value, budget)) {
                 report(Mismatch::Header(index))?;
             }
         }
-        for (index, (name, wanted)) in self.query.iter().enumerate() {
+        for (index, (name, wanted)) in conditions.query.iter().enumerate() {
             let value = lookup.parameter(name);
             if !value.is_some_and(|value| wanted.matches(&value, budget)) {
                 report(Mismatch::Parameter(index))?;
@@ -188,7 +221,8 @@ impl<T> Entry<T> {
 
     /// A gRPC call's path is `/service/method`.
     fn matches_grpc_method(&self, path: &str) -> bool {
-        self.grpc_method
+        self.conditions()
+            .grpc_method
             .as_deref()
             .is_none_or(|method| path.split('/').skip(2).eq([method]))
     }

@@ -132,7 +132,7 @@ impl Environment for Live<'_> {
             upgrade: request.upgrade,
             needs_upgrade: request.upgrade && request_head::needs_upgrade(client.head()),
             expects_continue: client.expects_continue(request),
-            retry: rule.retry.as_ref().or_else(|| policies.retry()),
+            retry: rule.retry.as_deref().or_else(|| policies.retry()),
             sends_once: connection.inbound.is_some(),
             attempt_timeout: rule.backend_timeout,
         };

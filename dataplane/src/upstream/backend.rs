@@ -51,9 +51,14 @@ pub(crate) struct Backend {
 #[derive(Default)]
 struct Config {
     inputs: BackendInputs,
-    /// The last good answer for an outside host. It is `None` until the first lookup ends.
+    dns: Option<Box<DnsWatch>>,
+}
+
+/// Follows an outside host in DNS, until it is dropped.
+struct DnsWatch {
+    /// The last good answer. It is `None` until the first lookup ends.
     resolved: Option<Vec<ir::Endpoint>>,
-    dns: Option<AbortOnDropHandle<()>>,
+    _task: AbortOnDropHandle<()>,
 }
 
 /// Room under a backend's circuit breaker, and a descriptor, as far as a request needs them.
@@ -135,7 +140,6 @@ impl Backend {
         if config.inputs.endpoints.external != inputs.endpoints.external {
             let external = inputs.endpoints.external.as_deref();
             config.dns = None;
-            config.resolved = None;
             // The far end of a tunnel has been checked already.
             match external {
                 Some(external) if inputs.tunnel.is_some() || registry.may_call(external) => {
@@ -160,7 +164,7 @@ impl Backend {
         self: &Arc<Self>,
         external: ir::External,
         registry: &Arc<Registry>,
-    ) -> AbortOnDropHandle<()> {
+    ) -> Box<DnsWatch> {
         let backend = Arc::downgrade(self);
         let shared = registry.clone();
         let task = dns::follow(external, move |external, found| {
@@ -168,7 +172,10 @@ impl Backend {
                 backend.set_resolved(external, found, &shared);
             }
         });
-        AbortOnDropHandle::new(registry.runtime.spawn(task))
+        Box::new(DnsWatch {
+            resolved: None,
+            _task: AbortOnDropHandle::new(registry.runtime.spawn(task)),
+        })
     }
 
     /// Takes the result of a lookup. One that failed leaves the last addresses.
@@ -179,23 +186,25 @@ impl Backend {
         registry: &Registry,
     ) {
         let mut config = self.config.lock();
+        if config.inputs.endpoints.external.as_deref() != Some(external) {
+            return;
+        }
+        let Some(dns) = &mut config.dns else {
+            return;
+        };
         let endpoints = match found {
             Some(addresses) => addresses.into_iter().map(ir::Endpoint::from).collect(),
-            None => config.resolved.clone().unwrap_or_default(),
+            None => dns.resolved.clone().unwrap_or_default(),
         };
-        if config.inputs.endpoints.external.as_deref() == Some(external)
-            && config.resolved.as_ref() != Some(&endpoints)
-        {
-            config.resolved = Some(endpoints);
+        if dns.resolved.as_ref() != Some(&endpoints) {
+            dns.resolved = Some(endpoints);
             self.publish(&config, registry);
         }
     }
 
     fn publish(&self, config: &Config, registry: &Registry) {
-        let endpoints = config
-            .resolved
-            .as_ref()
-            .unwrap_or(&config.inputs.endpoints.serving);
+        let resolved = config.dns.as_ref().and_then(|dns| dns.resolved.as_ref());
+        let endpoints = resolved.unwrap_or(&config.inputs.endpoints.serving);
         let mut set = EndpointSet::new(
             &self.name,
             &config.inputs,
@@ -203,7 +212,7 @@ impl Backend {
             &self.endpoints.load(),
             registry,
         );
-        set.resolving = config.dns.is_some() && config.resolved.is_none();
+        set.resolving = config.dns.is_some() && resolved.is_none();
         self.endpoints.store(Arc::new(set));
         self.published.notify_waiters();
     }

@@ -38,7 +38,7 @@ pub(crate) struct Endpoint {
     pub identity: Option<Name>,
     /// This is set if it is in another member of the fleet.
     pub remote: Option<Box<RemoteEndpoint>>,
-    location: Mutex<EndpointLocation>,
+    location: Mutex<Option<Box<EndpointLocation>>>,
     in_flight: AtomicU32,
     /// The requests since the last one that it answered.
     failures: AtomicU32,
@@ -92,10 +92,10 @@ impl Endpoint {
     /// another has said.
     pub(super) fn update_location(&self, spec: &ir::Endpoint) {
         if spec.cluster.is_some() || spec.zone.is_some() {
-            *self.location.lock() = EndpointLocation {
+            *self.location.lock() = Some(Box::new(EndpointLocation {
                 cluster: spec.cluster.clone(),
                 zone: spec.zone.clone(),
-            };
+            }));
         }
     }
 
@@ -109,7 +109,7 @@ impl Endpoint {
     }
 
     pub(super) fn location(&self) -> EndpointLocation {
-        self.location.lock().clone()
+        self.location.lock().as_deref().cloned().unwrap_or_default()
     }
 
     pub(super) fn begin_request(&self) {

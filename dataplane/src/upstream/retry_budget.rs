@@ -4,7 +4,7 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 use propylon_ir as ir;
 use tokio::time::Instant;
 
@@ -20,13 +20,14 @@ use crate::token_bucket::uptime;
 pub(crate) struct RetryBudget {
     /// The requests since the present second began.
     requests: AtomicU32,
-    /// When it began, and the retries in it. Only a retry takes this lock.
-    second: Mutex<Option<(Instant, u32)>>,
-    constrained: OnceLock<Box<Mutex<SlidingCounts>>>,
+    /// Most backends never have a retry or a constraint, so this is made on first use.
+    counts: OnceLock<Box<Mutex<Counts>>>,
 }
 
 #[derive(Default)]
-struct SlidingCounts {
+struct Counts {
+    /// When the present second began, and the retries in it. The rest is for a constraint.
+    second: Option<(Instant, u32)>,
     attempts: SlidingWindow,
     retries: SlidingWindow,
     /// The retries again, over the floor's interval.
@@ -58,9 +59,13 @@ impl RetryBudget {
         }
     }
 
+    fn counts(&self) -> MutexGuard<'_, Counts> {
+        self.counts.get_or_init(Box::default).lock()
+    }
+
     fn try_default(&self, floor: u32, percent: u32, now: Instant) -> bool {
-        let mut second = self.second.lock();
-        let (began, retries) = match *second {
+        let mut counts = self.counts();
+        let (began, retries) = match counts.second {
             Some((began, retries)) if now - began < Duration::from_secs(1) => (began, retries),
             _ => {
                 self.requests.store(0, Ordering::Relaxed);
@@ -73,17 +78,16 @@ impl RetryBudget {
             .saturating_mul(percent)
             / 100;
         let is_allowed = retries < floor + earned;
-        *second = Some((began, retries + u32::from(is_allowed)));
+        counts.second = Some((began, retries + u32::from(is_allowed)));
         is_allowed
     }
 
     fn count_constrained(&self, constraint: &ir::RetryBudget, now: Instant) {
-        let mut counts = self.constrained.get_or_init(Box::default).lock();
-        counts.attempts.add(constraint.interval_ms, now);
+        self.counts().attempts.add(constraint.interval_ms, now);
     }
 
     fn try_constrained(&self, constraint: &ir::RetryBudget, now: Instant) -> bool {
-        let mut counts = self.constrained.get_or_init(Box::default).lock();
+        let mut counts = self.counts();
         let recent = counts.recent_retries.sum(constraint.floor_interval_ms, now);
         // Both include the retry that is asked for.
         let retries = counts.retries.sum(constraint.interval_ms, now) + 1;

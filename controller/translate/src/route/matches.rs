@@ -115,7 +115,7 @@ pub(crate) fn grpc_path(
     spec: &GrpcMethod,
     field: &FieldPath,
     regexes: &mut Regexes,
-) -> Result<(Path, Option<String>), Fault> {
+) -> Result<(Path, Option<Box<str>>), Fault> {
     let service = spec.service.as_deref();
     let method = spec.method.as_deref();
     if service.is_none() && method.is_none() {

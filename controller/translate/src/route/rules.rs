@@ -232,7 +232,7 @@ impl Lowering<'_> {
             backends,
             request_timeout_ms,
             backend_timeout_ms,
-            retry,
+            retry: retry.map(Box::new),
             ..ir::Rule::default()
         }))
     }
