@@ -16,7 +16,7 @@ use super::grpc_status::GrpcStatus;
 use super::route_stats::{Histogram, RouteStats};
 
 /// How many routes go into one piece of text.
-const BATCH: usize = 64;
+const BATCH: usize = 16;
 
 /// What follows a route's labels in the line of each bucket.
 static BUCKET_LABELS: LazyLock<Vec<String>> = LazyLock::new(|| {
