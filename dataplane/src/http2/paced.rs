@@ -11,7 +11,9 @@ use super::frame_scanner::FrameScanner;
 use crate::net::BufferedSocket;
 use crate::overload::{Charge, Credit};
 
-/// `h2` has a budget of its own for small frames, and closes the connection when that is spent. It never gets back what a cancelled stream's frames took, so any finite budget would end a busy connection sooner or later.
+/// `h2` has a budget of its own for small frames, and closes the connection when that is spent.
+/// It never gets back what a cancelled stream's frames took, so any finite budget would end a busy
+/// connection sooner or later.
 pub(crate) const SMALL_FRAME_BUDGET: usize = usize::MAX;
 
 /// A frame takes about as long as moving this many bytes.
@@ -48,7 +50,7 @@ impl<'a> PacedSocket<'a> {
             socket,
             incoming: FrameScanner::default(),
             outgoing: None,
-            credit: Credit::default(),
+            credit: Credit::for_reading(),
             burst: 0,
             longest_burst: 0,
             records: Charge::default(),
@@ -86,7 +88,7 @@ impl AsyncRead for PacedSocket<'_> {
             // A peer that pauses by itself is no flood, so a connection that many share waits for
             // no turn.
             if coop::has_budget_remaining() {
-                self.credit = Credit::default();
+                self.credit = Credit::for_reading();
             }
             return Poll::Pending;
         }

@@ -64,11 +64,11 @@ pub(super) fn has_one_plain_length(headers: &HeaderMap) -> bool {
         && lengths.next().is_none()
 }
 
-/// Returns a header's first value, if it is text.
 /// A sidecar's reply has this if its app took no connection, and so never got the request. The
 /// proxy that has sent the request can then send it to another pod, whatever its method.
 pub(crate) const UNSENT: HeaderName = HeaderName::from_static("x-propylon-unsent");
 
+/// Returns a header's first value, if it is text.
 pub(crate) fn text<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
     headers.get(name)?.to_str().ok()
 }

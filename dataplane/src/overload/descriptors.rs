@@ -39,7 +39,7 @@ impl BackendDescriptors {
         let account = Account::current();
         let descriptors = &account.resources.descriptors;
         // Below half of the budget, the rule holds whoever has the descriptors.
-        if descriptors.used() > descriptors.budget() / 2 {
+        if account.resources.is_short_of_descriptors() {
             let of_backend = self.0.load(Ordering::Relaxed);
             let of_client = account.client().descriptors.load(Ordering::Relaxed);
             if of_backend + of_client >= SHARE * descriptors.free() {

@@ -97,6 +97,11 @@ impl Resources {
             && self.descriptors.used() < self.descriptors.budget() / 2
     }
 
+    /// Returns whether so many descriptors are in use that it matters who has them.
+    pub(super) fn is_short_of_descriptors(&self) -> bool {
+        self.descriptors.used() > self.descriptors.budget() / 2
+    }
+
     pub fn is_under_pressure(&self) -> bool {
         self.memory.used() > self.memory.budget() / 4 * 3
     }
@@ -250,6 +255,12 @@ impl Account {
             .descriptors
             .used
             .fetch_sub(1, Ordering::Relaxed);
+    }
+
+    /// Returns whether descriptors are short, and its client holds many of them.
+    pub(super) fn is_heavy_in_shortage(&self) -> bool {
+        self.resources.is_short_of_descriptors()
+            && self.client.lock().descriptors.load(Ordering::Relaxed) >= HEAVY
     }
 
     fn set_waiting(&self, is_waiting: bool) {

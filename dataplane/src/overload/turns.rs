@@ -3,7 +3,7 @@
 //! A stream has a little [`Credit`], which an ordinary request never uses up. One that does waits
 //! for a turn. A worker gives one turn each time round its event loop, so an ordinary request waits
 //! for one turn at most, however many streams are busy. Turns go to connections in rotation, and
-//! within one to its streams.
+//! within one to its streams. Reading an HTTP/2 or HTTP/3 connection takes credit too.
 
 use std::cell::RefCell;
 use std::collections::{HashMap, VecDeque};
@@ -12,6 +12,8 @@ use std::task::{Context, Poll, ready};
 
 use tokio::sync::oneshot;
 use tokio::task::{self, yield_now};
+
+use super::resources::CURRENT;
 
 /// Credit is in bytes moved. A turn takes about half a millisecond.
 const FIRST: usize = 256 * 1024;
@@ -103,6 +105,16 @@ impl Credit {
         }
     }
 
+    /// The credit for reading from this task's connection, which can bring many requests at once.
+    /// A heavy client gets none while descriptors are short. Its requests are then refused without
+    /// any wait, and hundreds of its connections would keep the worker from everybody else.
+    pub fn for_reading() -> Self {
+        match CURRENT.try_with(|account| account.is_heavy_in_shortage()) {
+            Ok(true) => Self::none(),
+            Ok(false) | Err(_) => Self::default(),
+        }
+    }
+
     pub fn is_spent(&self) -> bool {
         self.left == 0
     }
@@ -144,6 +156,7 @@ mod tests {
     use parking_lot::Mutex;
 
     use super::*;
+    use crate::overload::resources::{HEAVY, Resources};
 
     type Log = Arc<Mutex<String>>;
 
@@ -153,6 +166,21 @@ mod tests {
             poll_fn(|cx| credit.poll(cx)).await;
             log.lock().push(name);
             credit.spend(TURN);
+        }
+    }
+
+    #[test]
+    fn only_a_heavy_client_must_wait_to_be_read_and_only_while_descriptors_are_short() {
+        let resources = Resources::for_test(usize::MAX, 4 * HEAVY);
+        let light = resources.open_account([192, 0, 2, 1].into());
+        let heavy = resources.open_account([192, 0, 2, 2].into());
+        for must_wait in [false, true] {
+            for _ in 0..HEAVY {
+                heavy.add_descriptor();
+            }
+            let credits =
+                [&light, &heavy].map(|each| CURRENT.sync_scope(each.clone(), Credit::for_reading));
+            assert_eq!(credits.map(|credit| credit.is_spent()), [false, must_wait]);
         }
     }
 

@@ -28,6 +28,7 @@ use crate::error::Failure;
 use crate::http3::{Codec, error_code};
 use crate::limits;
 use crate::net::Timer;
+use crate::overload::{Credit, FRAME_COST};
 
 /// After a GOAWAY, requests are still taken for this long and three round trips, since it may be
 /// lost or may cross them on the way.
@@ -51,6 +52,7 @@ pub(super) async fn serve(quic: &quinn::Connection, connection: &Connection) -> 
     let mut control = FuturesUnordered::new();
     let mut next_request = pin!(quic.accept_bi());
     let mut next_control = pin!(quic.accept_uni());
+    let mut credit = Credit::for_reading();
     let mut cancels = CancelRate::new(limits.http2_streams);
     let mut idle = IdleWait::new(limits.idle_timeout);
     let mut port_closing = pin!(connection.port.closing.cancelled());
@@ -67,8 +69,13 @@ pub(super) async fn serve(quic: &quinn::Connection, connection: &Connection) -> 
                     Err(error) => return Poll::Ready(reason_for(&error)),
                 }
             }
-            while let Poll::Ready(accepted) = next_request.as_mut().poll(cx) {
+            while credit.poll(cx).is_ready() {
+                let Poll::Ready(accepted) = next_request.as_mut().poll(cx) else {
+                    credit = Credit::for_reading();
+                    break;
+                };
                 next_request.set(quic.accept_bi());
+                credit.spend(FRAME_COST);
                 match accepted {
                     Ok(halves) if going_away.is_some_and(|(_, end)| end <= Instant::now()) => {
                         reject(halves);

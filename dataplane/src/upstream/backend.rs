@@ -143,7 +143,7 @@ impl Backend {
             // The far end of a tunnel has been checked already.
             match external {
                 Some(external) if inputs.tunnel.is_some() || registry.may_call(external) => {
-                    config.dns = Some(self.follow_dns(external.clone(), registry));
+                    config.dns = Some(Box::new(self.follow_dns(external.clone(), registry)));
                 }
                 Some(external) => tracing::error!(
                     host = external.host,
@@ -160,11 +160,7 @@ impl Backend {
         self.publish(&config, registry);
     }
 
-    fn follow_dns(
-        self: &Arc<Self>,
-        external: ir::External,
-        registry: &Arc<Registry>,
-    ) -> Box<DnsWatch> {
+    fn follow_dns(self: &Arc<Self>, external: ir::External, registry: &Arc<Registry>) -> DnsWatch {
         let backend = Arc::downgrade(self);
         let shared = registry.clone();
         let task = dns::follow(external, move |external, found| {
@@ -172,10 +168,10 @@ impl Backend {
                 backend.set_resolved(external, found, &shared);
             }
         });
-        Box::new(DnsWatch {
+        DnsWatch {
             resolved: None,
             _task: AbortOnDropHandle::new(registry.runtime.spawn(task)),
-        })
+        }
     }
 
     /// Takes the result of a lookup. One that failed leaves the last addresses.
