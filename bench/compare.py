@@ -10,7 +10,7 @@ from statistics import median
 import chart
 from contests import SETUPS, Contest, Setup
 from load import Sample, Workload, send
-from report import mebibytes, number, spread, table
+from report import mebibytes, number, ratio_by_round, spread, table
 from rig import HOST, ROOT, Rig, Server
 
 # These take several times as long over a request, so they get fewer.
@@ -73,9 +73,8 @@ def run(rig: Rig, rounds: int, only: str) -> None:
     for contest, samples in results.items():
         workload = contest.workload.name
         times = {name: [sample.cpu_us for sample in its] for name, its in samples.items()}
-        best, rival = min((median(times[name]), name) for name in contest.against)
-        ratios[workload] = {name: median(its) / best for name, its in times.items()}
-        ratio = ratios[workload]["Propylon"]
+        ratio, rival = max((ratio_by_round(times["Propylon"], times[name]), name) for name in contest.against)
+        ratios[workload] = {name: ratio_by_round(its, times[rival]) for name, its in times.items()}
         verdict = f"{contest.limit}×" + ("" if ratio <= contest.limit else ", missed")
         cpu.append([workload, *(spread(times[name]) if name in times else "" for name in peaks), f"{ratio:.2f}× {rival}", verdict])
         speed.append([workload, *(rate_and_tail(samples.get(name, [])) for name in peaks)])

@@ -32,7 +32,7 @@ def main() -> None:
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--part", choices=parts, action="append", help="by default, all")
-    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--rounds", type=int, default=13)
     parser.add_argument("--only", default="", metavar="TEXT", help="run only the workloads or abuses with this in their names")
     options = parser.parse_args()
     with rig() as made:

@@ -18,5 +18,10 @@ def spread(values: Sequence[float]) -> str:
     return f"{number(median(values))} ({number(min(values))}–{number(max(values))})"
 
 
+def ratio_by_round(times: Sequence[float], base: Sequence[float]) -> float:
+    """The machine's speed changes from round to round, so a time is compared only with that of the same round."""
+    return median(own / other for own, other in zip(times, base, strict=True))
+
+
 def mebibytes(size: float) -> str:
     return f"{size / (1 << 20):.0f} MiB"

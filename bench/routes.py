@@ -4,12 +4,11 @@ import time
 from contextlib import closing
 from dataclasses import replace
 from http.client import HTTPConnection
-from statistics import median
 
 import manifests
 from compare import measure
 from load import SMALL
-from report import spread, table
+from report import ratio_by_round, spread, table
 from rig import Rig, Server
 
 INGRESS_HOST = "apps.example.com"
@@ -32,7 +31,7 @@ def requests(rig: Rig, rounds: int) -> None:
     times = {name: [each.cpu_us for each in samples] for name, samples in results.items()}
     rows = []
     for name, its in times.items():
-        ratio = median(its) / median(times[one.name])
+        ratio = ratio_by_round(its, times[one.name])
         verdict = f"{LIMIT}×" + ("" if ratio <= LIMIT else ", missed")
         rows.append([name, spread(its), f"{ratio:.2f}×", verdict if name in (regexes.name, headers.name) else ""])
     table("HTTP/1.1, on one host", ["Config", "CPU per request, in µs", "Against one route", "Target"], rows)
