@@ -67,7 +67,7 @@ func TestEachSBOMListsWhatShipsAndNoToolOfTheTests(t *testing.T) {
 		kube.Must(t, json.Unmarshal(text, &sbom))
 		for name, want := range map[string]bool{
 			"rustls": true, "aws-lc-sys": true, "pingora-core": true, "libc6": true, "ca-certificates": true,
-			"proptest": false, "insta": false, "tokio-tungstenite": false, "libfuzzer-sys": false,
+			"proptest": false, "insta": false, "tempfile": false, "libfuzzer-sys": false,
 		} {
 			// The glibc of another architecture is the package libc6-ARCHITECTURE-cross.
 			has := slices.ContainsFunc(sbom.Packages, func(each struct{ Name string }) bool {
