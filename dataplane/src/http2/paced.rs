@@ -85,8 +85,8 @@ impl AsyncRead for PacedSocket<'_> {
             .is_pending()
         {
             self.burst = 0;
-            // A peer that pauses by itself is no flood, so a connection that many share waits for
-            // no turn.
+            // A peer that pauses by itself is no flood, so its credit starts afresh. A connection
+            // that many share then waits for no turn, unless its client is heavy in a shortage.
             if coop::has_budget_remaining() {
                 self.credit = Credit::for_reading();
             }

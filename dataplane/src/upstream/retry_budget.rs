@@ -26,8 +26,9 @@ pub(crate) struct RetryBudget {
 
 #[derive(Default)]
 struct Counts {
-    /// When the present second began, and the retries in it. The rest is for a constraint.
+    /// For the default rule: when the present second began, and the retries in it.
     second: Option<(Instant, u32)>,
+    /// The three windows are for a constraint.
     attempts: SlidingWindow,
     retries: SlidingWindow,
     /// The retries again, over the floor's interval.
