@@ -8,9 +8,10 @@ use anyhow::Result;
 use clap::Args;
 use propylon_crds::DEFAULT_CONTROLLER_NAME;
 use propylon_dataplane::client::ControllerLink;
-use propylon_dataplane::{PortSharing, Proxy};
+use propylon_dataplane::{DrainTimes, PortSharing, Proxy};
 use propylon_inspect::Sources;
 use propylon_ir::Authorities;
+use tokio::time::{Instant, sleep_until};
 
 use crate::process::Process;
 
@@ -90,16 +91,19 @@ impl Serving {
     pub async fn until_drained(&self, proxy: &Proxy, process: &mut Process) {
         process.stop_requested().await;
         tracing::info!("draining");
-        let _unready = process.readiness.awaiting("the end of the drain");
+        let end_of_delay = Instant::now() + self.drain_delay;
         // Once a terminating pod fails its probe, kube-proxy sends its UDP flows to other pods,
         // which know nothing of its QUIC connections.
         let draining = proxy.clone();
-        process
-            .readiness
-            .keep_serving_while(move || draining.has_quic_connections());
+        let still_serves = move || Instant::now() < end_of_delay || draining.has_quic_connections();
+        let _unready = process.readiness.draining(still_serves);
         let drain = async {
-            tokio::time::sleep(self.drain_delay).await;
-            proxy.drain(self.drain_timeout).await;
+            sleep_until(end_of_delay).await;
+            let times = DrainTimes {
+                delay: self.drain_delay,
+                timeout: self.drain_timeout,
+            };
+            proxy.drain(times).await;
         };
         tokio::select! {
             () = drain => {}

@@ -25,9 +25,15 @@ impl Readiness {
         Awaited { _what: what }
     }
 
-    /// Makes `/readyz?serving` succeed while the condition holds, whatever guards exist.
-    pub fn keep_serving_while(&self, condition: impl Fn() -> bool + Send + Sync + 'static) {
-        _ = self.still_serves.set(Box::new(condition));
+    /// Makes the process unready for its drain. If it was ready until now, `/readyz?serving` goes
+    /// on succeeding while `still_serves` holds.
+    pub fn draining(&self, still_serves: impl Fn() -> bool + Send + Sync + 'static) -> Awaited {
+        let was_ready = self.pending().is_empty();
+        let unready = self.awaiting("the end of the drain");
+        if was_ready {
+            _ = self.still_serves.set(Box::new(still_serves));
+        }
+        unready
     }
 
     pub(crate) fn still_serves(&self) -> bool {
@@ -39,5 +45,22 @@ impl Readiness {
         let mut guards = self.guards.lock();
         guards.retain(|guard| guard.strong_count() > 0);
         guards.iter().filter_map(Weak::upgrade).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_drain_serves_only_if_the_process_was_ready() {
+        let ready = Readiness::default();
+        let _draining = ready.draining(|| true);
+        assert!(ready.still_serves());
+
+        let starting = Readiness::default();
+        let _unready = starting.awaiting("a config");
+        let _draining = starting.draining(|| true);
+        assert!(!starting.still_serves());
     }
 }

@@ -22,9 +22,10 @@ type table struct {
 func (t *table) String() string {
 	var text strings.Builder
 	columns := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)
-	fmt.Fprintln(columns, "scenario\tsent\tfailed\tPOSTs reset by their pod\tduplicates\tstreams\tcut")
+	fmt.Fprintln(columns, "scenario\tsent\tfailed\tPOSTs reset by their pod\tduplicates\tstreams\tcut\tslowest")
 	row := func(name string, each load.Tally) {
-		fmt.Fprintf(columns, "%s\t%d\t%d\t%d\t%d\t%d\t%d\n", name, each.Sent, each.Failed, each.Reset, each.Duplicates, each.Streams, each.Cut)
+		fmt.Fprintf(columns, "%s\t%d\t%d\t%d\t%d\t%d\t%d\t%.1f s\n",
+			name, each.Sent, each.Failed, each.Reset, each.Duplicates, each.Streams, each.Cut, each.Slowest.Seconds())
 	}
 	var all load.Tally
 	for index, each := range t.tallies {
@@ -35,6 +36,7 @@ func (t *table) String() string {
 		all.Duplicates += each.Duplicates
 		all.Streams += each.Streams
 		all.Cut += each.Cut
+		all.Slowest = max(all.Slowest, each.Slowest)
 	}
 	row("total", all)
 	columns.Flush()

@@ -13,6 +13,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/quic-go/quic-go"
 )
 
 // patience is how long a request, or a message of a stream, may take before it has failed.
@@ -70,6 +72,8 @@ type client struct {
 
 	mutex sync.Mutex
 	open  connection
+	// udp is the socket of its HTTP/3 connections.
+	udp *quic.Transport
 }
 
 // reserve takes a place on the open connection or, if the server has retired that, on a new one.
@@ -96,7 +100,7 @@ func (c *client) connect(ctx context.Context, host string) (connection, error) {
 	config := &tls.Config{RootCAs: c.gateway.Roots, ServerName: host}
 	scheme, address := c.gateway.place(c.protocol.secure)
 	if c.protocol.major == 3 {
-		return dialHTTP3(ctx, address, config)
+		return c.dialHTTP3(ctx, address, config)
 	}
 	transport := &http.Transport{Protocols: new(http.Protocols), TLSClientConfig: config}
 	transport.Protocols.SetHTTP1(c.protocol.major == 1)
@@ -153,5 +157,10 @@ func (c *client) close() {
 	if c.open != nil {
 		c.open.Close()
 		c.open = nil
+	}
+	if c.udp != nil {
+		c.udp.Close()
+		c.udp.Conn.Close()
+		c.udp = nil
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/tls"
 	"errors"
+	"net"
 	"net/http"
 	"sync/atomic"
 	"time"
@@ -22,16 +23,28 @@ type http3Connection struct {
 func (g Gateway) TryHTTP3(host string) error {
 	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
 	defer cancel()
-	opened, err := dialHTTP3(ctx, g.Secure, &tls.Config{RootCAs: g.Roots, ServerName: host})
-	if err != nil {
-		return err
-	}
-	return opened.Close()
+	once := &client{gateway: g, protocol: protocol{3, true}}
+	defer once.close()
+	_, _, err := once.reserve(ctx, host)
+	return err
 }
 
-func dialHTTP3(ctx context.Context, address string, config *tls.Config) (connection, error) {
+// dialHTTP3 opens all of a client's connections from one socket, as quic-go's own client does. kube-proxy then
+// sends the next connection to the pod that had the last one, even if that pod is stopping.
+func (c *client) dialHTTP3(ctx context.Context, address string, config *tls.Config) (connection, error) {
+	remote, err := net.ResolveUDPAddr("udp", address)
+	if err != nil {
+		return nil, err
+	}
+	if c.udp == nil {
+		socket, err := net.ListenUDP("udp", nil)
+		if err != nil {
+			return nil, err
+		}
+		c.udp = &quic.Transport{Conn: socket}
+	}
 	config.NextProtos = []string{http3.NextProtoH3}
-	opened, err := quic.DialAddr(ctx, address, config, nil)
+	opened, err := c.udp.Dial(ctx, remote, config, &quic.Config{HandshakeIdleTimeout: patience})
 	if err != nil {
 		return nil, err
 	}

@@ -44,6 +44,7 @@ type Load struct {
 	mutex    sync.Mutex
 	posts    map[string]bool // by id: whether it succeeded
 	failures []failure
+	slowest  time.Duration
 	streams  int
 	ends     []StreamEnd
 }
@@ -100,13 +101,21 @@ func (l *Load) keepSending(ctx context.Context, client *client, sender int, reco
 			id = rand.Text()
 		}
 		l.sent.Add(1)
+		began := time.Now()
 		err := exchange(client, target, id)
+		l.noteDuration(time.Since(began))
 		if reconnect {
 			client.close()
 		}
 		l.note(id, fmt.Sprintf("%s to %s", client.protocol, target.Host), err)
 		<-ticks
 	}
+}
+
+func (l *Load) noteDuration(took time.Duration) {
+	l.mutex.Lock()
+	defer l.mutex.Unlock()
+	l.slowest = max(l.slowest, took)
 }
 
 func (l *Load) note(post, what string, err error) {

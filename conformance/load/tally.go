@@ -14,6 +14,8 @@ type Tally struct {
 	// Duplicates counts the POSTs that arrived more than once.
 	Duplicates   int
 	Streams, Cut int
+	// Slowest is the longest that a request took, with its connection.
+	Slowest time.Duration
 	// Faults explains each failure, duplicate and cut.
 	Faults []string
 }
@@ -26,7 +28,7 @@ func (l *Load) Stop(proxyEnded func(StreamEnd) bool) Tally {
 	for _, client := range l.clients {
 		client.close()
 	}
-	tally := Tally{Sent: l.Sent(), Streams: l.streams}
+	tally := Tally{Sent: l.Sent(), Streams: l.streams, Slowest: l.slowest}
 	blame := func(count *int, at time.Time, cause any) {
 		*count++
 		tally.Faults = append(tally.Faults, fmt.Sprint(at.Format("15:04:05.000 "), cause))

@@ -64,7 +64,7 @@ mod weighted;
 pub use error::BuildError;
 pub use filter::may_have_method;
 pub use net::{PortSharing, bind_tcp};
-pub use proxy::Proxy;
+pub use proxy::{DrainTimes, Proxy};
 pub use sidecar::Sidecar;
 pub use telemetry::LogWriter;
 pub use telemetry::tap::tap;

@@ -60,6 +60,9 @@ pub const QUIC_HELLO_SIZE: usize = 16 * 1024;
 pub const QUIC_HANDSHAKES: usize = 64;
 /// A QUIC connection ends when its client has sent no packet for this long, though it was pinged.
 pub const QUIC_SILENCE: Duration = Duration::from_secs(30);
+/// A stopping proxy takes no QUIC clients for this long after it has asked those that it has to
+/// leave. It asks for the last time this long before its drain times out.
+pub const QUIC_DRAIN_PAUSE: Duration = Duration::from_secs(2);
 /// What a QUIC connection may be sent ahead of our reading, while none of its requests has a body.
 pub const QUIC_CONNECTION_WINDOW: u32 = 64 * 1024;
 /// Each body that is under way adds this much to that window.
@@ -119,6 +122,8 @@ pub const MIRROR_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// The sessions of each UDP port. The least recently used one makes room for a new one.
 pub const UDP_SESSIONS: usize = 16_384;
+/// A stopping proxy's UDP listeners stay open this long after its probe has begun to fail.
+pub const UDP_DRAIN_LINGER: Duration = Duration::from_secs(4);
 pub const UDP_IDLE_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// The time in which a client must send a body that a service is to see before the backend is called.

@@ -1,5 +1,6 @@
 //! The data plane as its process drives it: updates in, ports bound, and a drain at the end.
 
+mod drain;
 pub(crate) mod metrics;
 pub(crate) mod scraped;
 mod served;
@@ -18,6 +19,8 @@ use serde_json::Value;
 use tokio::task::spawn_blocking;
 use tokio::time::{sleep, timeout};
 
+pub use self::drain::DrainTimes;
+use self::drain::DrainingPorts;
 use self::scraped::Scraped;
 use self::served::ServedGateway;
 use crate::config::{Builder, Gateway};
@@ -111,14 +114,15 @@ impl Proxy {
     }
 
     pub fn has_quic_connections(&self) -> bool {
-        self.0.workers.has_quic_connections()
+        !self.0.workers.quic_connections.is_empty()
     }
 
     /// Stops accepting, and returns when every connection has ended or the time is up.
-    pub async fn drain(&self, time_limit: Duration) {
+    pub async fn drain(&self, times: DrainTimes) {
         let shared = self.0.clone();
-        _ = spawn_blocking(move || shared.close_ports()).await;
-        self.0.workers.until_idle(time_limit).await;
+        if let Ok(ports) = spawn_blocking(move || shared.close_ports()).await {
+            ports.drain(&self.0.workers, times).await;
+        }
         _ = timeout(limits::LINGER, filter::batches_sent()).await;
         _ = spawn_blocking(telemetry::access_log::finish).await;
     }
@@ -157,12 +161,14 @@ impl Shared {
             .collect()
     }
 
-    fn close_ports(&self) {
+    fn close_ports(&self) -> DrainingPorts {
         let mut state = self.state.lock();
         state.is_draining = true;
+        let mut draining = DrainingPorts::default();
         for served in state.gateways.values_mut() {
-            served.close_ports();
+            served.close_ports(&mut draining);
         }
+        draining
     }
 
     fn retry_ports(&self) {

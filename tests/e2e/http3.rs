@@ -1,4 +1,4 @@
-//! HTTP/3: requests, TLS, `Alt-Svc`, changes and the drain.
+//! HTTP/3: requests, TLS, `Alt-Svc`, and changes.
 
 use std::net::UdpSocket;
 
@@ -294,25 +294,6 @@ async fn quic_and_tcp_share_a_clients_limit() {
 
     in_time(site.quic().await.closed()).await;
     assert_eq!(over_quic.get("/").await, "200 app");
-}
-
-#[tokio::test]
-async fn a_drain_finishes_what_has_begun_and_keeps_the_pods_flows_until_then() {
-    let mut site = Http3Site::start().await;
-    let mut client = site.client().await;
-    let held = client.begin(get("/hold")).await.unwrap();
-    let unread = client.begin(get("/zeros/4000000")).await.unwrap();
-    site.app.has_seen(2).await;
-
-    site.proxy.terminate();
-    eventually(async || client.try_send(get("/")).await.is_err()).await;
-    assert_eq!(site.proxy.admin("/readyz").await.status, 503);
-    assert_eq!(site.proxy.admin("/readyz?serving").await.status, 200);
-
-    site.app.release();
-    assert_eq!(held.read().await.unwrap(), "200 app");
-    assert_eq!(unread.read().await.unwrap().body.len(), 4_000_000);
-    assert!(site.proxy.exit().await.success());
 }
 
 #[tokio::test]

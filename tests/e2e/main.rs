@@ -41,6 +41,7 @@ mod convert_nginx_settings;
 mod convert_without_loss;
 mod cookie_domain;
 mod credentials;
+mod datagram_drain;
 mod debug_log;
 mod default_certificate;
 mod diff;

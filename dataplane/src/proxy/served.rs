@@ -1,11 +1,12 @@
 //! One Gateway's config, and its ports.
 
 use std::collections::BTreeMap;
-use std::io;
 use std::sync::Arc;
+use std::{io, mem};
 
 use propylon_ir::Name;
 
+use super::drain::DrainingPorts;
 use crate::config::{Builder, Gateway};
 use crate::net::ListenAddress;
 use crate::server::{BoundPort, Workers, listen};
@@ -82,8 +83,15 @@ impl ServedGateway {
         }
     }
 
-    pub fn close_ports(&mut self) {
-        self.ports.clear();
+    /// Moves what a drain still needs of its ports to `draining`, and closes the rest.
+    pub fn close_ports(&mut self, draining: &mut DrainingPorts) {
+        for (address, bound) in mem::take(&mut self.ports) {
+            match bound {
+                Ok(bound) if address.udp && !bound.is_shared() => draining.udp.push(bound),
+                Ok(bound) => draining.quic.extend(bound.close()),
+                Err(_) => {}
+            }
+        }
     }
 
     /// Returns its ports that cannot be bound, each with the cause.

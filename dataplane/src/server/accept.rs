@@ -11,10 +11,11 @@ use tokio::net::TcpListener;
 use tokio::time::{Instant, sleep};
 
 use super::quic::{Endpoints, QuicPort};
+use super::quic_drain::DrainingQuicPort;
 use super::{Port, Workers, east_west, handshake, udp};
 use crate::config::Gateway;
 use crate::error::Failure;
-use crate::net::{self, ListenAddress};
+use crate::net::{self, ListenAddress, PortSharing};
 use crate::overload::{self, Registration};
 use crate::telemetry;
 
@@ -44,6 +45,20 @@ impl BoundPort {
         }
         let opened = endpoints.map(|endpoints| QuicPort::open(endpoints, &self.port));
         self.quic.insert(opened)
+    }
+
+    /// On a shared port, the kernel gives every new client to the proxy that replaces this one.
+    pub fn is_shared(&self) -> bool {
+        self.port.workers.port_sharing == PortSharing::Shared
+    }
+
+    /// Closes the port for a drain, and returns its QUIC side if it has one.
+    pub fn close(self) -> Option<DrainingQuicPort> {
+        Some(DrainingQuicPort {
+            tcp_port: self.port.clone(),
+            endpoints: self.quic_endpoints.upgrade()?,
+            may_reopen: self.quic.is_some() && !self.is_shared(),
+        })
     }
 }
 

@@ -56,6 +56,8 @@ pub(super) async fn serve(quic: &quinn::Connection, connection: &Connection) -> 
     let mut cancels = CancelRate::new(limits.http2_streams);
     let mut idle = IdleWait::new(limits.idle_timeout);
     let mut port_closing = pin!(connection.port.closing.cancelled());
+    // A client that got GOAWAY before its first request could send none at all.
+    let mut first_request_by = Some(Instant::now() + GRACE);
     let mut must_go_away = None;
     // Once the client has been sent GOAWAY, this is why, and when its grace ends.
     let mut going_away: Option<(CloseReason, Instant)> = None;
@@ -82,6 +84,7 @@ pub(super) async fn serve(quic: &quinn::Connection, connection: &Connection) -> 
                     }
                     Ok(halves) => {
                         idle.stop();
+                        first_request_by = None;
                         streams.push(stream::serve(halves, session));
                     }
                     Err(error) => return Poll::Ready(reason_for(&error)),
@@ -112,6 +115,9 @@ pub(super) async fn serve(quic: &quinn::Connection, connection: &Connection) -> 
             let reason = if let Some(reason) = must_go_away {
                 reason
             } else if port_closing.as_mut().poll(cx).is_ready() {
+                if let Some(end) = first_request_by {
+                    ready!(grace.poll_until(cx, end));
+                }
                 CloseReason::PortClosing
             } else if streams.is_empty() {
                 ready!(idle.poll(cx))

@@ -14,6 +14,7 @@ use super::handshake::{HandshakeGuard, in_time};
 use super::workers::Worker;
 use super::{Connection, Port, Workers, h3};
 use crate::error::Failure;
+use crate::http3::error_code;
 use crate::limits::{self, ConnectionLimits};
 use crate::net::{Addrs, QuicSocket};
 use crate::overload::{self, Charge, Registration};
@@ -37,6 +38,12 @@ impl Endpoints {
             endpoints.push((socket.into_endpoint()?, worker.clone()));
         }
         Ok(Arc::new(Self(endpoints)))
+    }
+
+    pub fn close_connections(&self) {
+        for (endpoint, _) in &self.0 {
+            endpoint.close(error_code(::h3::error::Code::H3_NO_ERROR), b"");
+        }
     }
 }
 
@@ -161,7 +168,7 @@ struct Client {
 }
 
 async fn serve(client: Client, port: Arc<Port>) {
-    let _counted = port.workers.count_quic_connection();
+    let _counted = port.workers.quic_connections.count();
     let policy = port.gateway.snapshot.load().port_policy(port.number);
     let mut connection = Connection::new(port.clone(), client.addrs, &policy);
     let time_limit = connection.limits.head_timeout;

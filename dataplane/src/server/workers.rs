@@ -12,6 +12,7 @@ use rustix::process::{Resource, getrlimit, setpriority_process, setrlimit};
 use tokio::runtime::{Builder, Handle};
 use tokio::time::{sleep, timeout};
 
+use super::quic_connections::QuicConnections;
 use crate::net::{ListenAddress, PipePool, PortSharing};
 use crate::overload::{self, Offload, Registration};
 use crate::{limits, upstream};
@@ -31,8 +32,7 @@ pub(crate) struct Workers {
     pub(super) port_sharing: PortSharing,
     /// It is for requests that take long to route.
     pub(super) routing: Offload,
-    /// Each QUIC connection holds a clone.
-    quic_connections: Arc<()>,
+    pub quic_connections: QuicConnections,
 }
 
 pub(super) struct Worker {
@@ -90,7 +90,7 @@ impl Workers {
             pipes: PipePool::new(pipes),
             port_sharing,
             routing: Offload::default(),
-            quic_connections: Arc::default(),
+            quic_connections: QuicConnections::default(),
         })
     }
 
@@ -102,7 +102,7 @@ impl Workers {
             pipes: PipePool::new(0),
             port_sharing: PortSharing::Exclusive,
             routing: Offload::default(),
-            quic_connections: Arc::default(),
+            quic_connections: QuicConnections::default(),
         }
     }
 
@@ -143,15 +143,6 @@ impl Workers {
 
     pub(super) fn all(&self) -> &[Arc<Worker>] {
         &self.all
-    }
-
-    /// Counts a QUIC connection until the result is dropped.
-    pub(super) fn count_quic_connection(&self) -> Arc<()> {
-        self.quic_connections.clone()
-    }
-
-    pub fn has_quic_connections(&self) -> bool {
-        Arc::strong_count(&self.quic_connections) > 1
     }
 
     /// Runs a port's own task. A UDP port relays its traffic itself, so those spread over the

@@ -157,7 +157,8 @@ fn pod_network(template: &Template) -> Value {
             "readinessProbe": {
                 "httpGet": {"path": "/readyz?serving", "port": "admin"},
                 "periodSeconds": 1,
-                "failureThreshold": 5,
+                // A QUIC client that returns to a stopping pod waits until this probe has failed.
+                "failureThreshold": 2,
             },
             "livenessProbe": {"httpGet": {"path": "/healthz", "port": "admin"}},
         }],
