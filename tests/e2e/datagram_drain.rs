@@ -2,9 +2,6 @@
 
 use std::time::{Duration, Instant};
 
-use h3::error::Code;
-use quinn::ConnectionError;
-
 use crate::harness::*;
 
 /// The frame's type and length, and the highest ID that a request's stream can have.
@@ -14,15 +11,6 @@ const GOAWAY: &[u8] = b"\x07\x08\xff\xff\xff\xff\xff\xff\xff\xfc";
 async fn begin_drain(site: &Http3Site, client: &mut Http3Client) {
     site.proxy.terminate();
     eventually(async || client.try_send(get("/")).await.is_err()).await;
-}
-
-async fn assert_closed_in_good_order(client: &Http3Client) {
-    match in_time(client.quic.closed()).await {
-        ConnectionError::ApplicationClosed(close) => {
-            assert_eq!(Code::H3_NO_ERROR, close.error_code.into_inner());
-        }
-        other => panic!("it was not closed by HTTP/3: {other}"),
-    }
 }
 
 #[tokio::test]
@@ -86,7 +74,7 @@ async fn a_new_client_is_served_while_a_long_request_keeps_the_pods_flows() {
 
     site.app.release();
     assert_eq!(held.read().await.unwrap(), "200 app");
-    assert_closed_in_good_order(&late).await;
+    late.is_closed_in_good_order().await;
     assert!(site.proxy.exit().await.success());
 }
 
@@ -137,7 +125,7 @@ async fn a_client_is_told_when_the_drain_times_out() {
     site.app.has_seen(1).await;
 
     site.proxy.terminate();
-    assert_closed_in_good_order(&client).await;
+    client.is_closed_in_good_order().await;
     assert!(site.proxy.exit().await.success());
 }
 

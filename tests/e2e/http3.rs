@@ -300,10 +300,5 @@ async fn quic_and_tcp_share_a_clients_limit() {
 async fn an_idle_connection_is_closed_in_good_order() {
     let fields = format!("{HTTP3}, timeouts: {{idleConnection: 100ms}}");
     let site = Http3Site::with(ProxyBuilder::new(), &fields, "").await;
-    let client = site.client().await;
-    let quinn::ConnectionError::ApplicationClosed(close) = in_time(client.quic.closed()).await
-    else {
-        panic!("it was not closed by HTTP/3");
-    };
-    assert_eq!(h3::error::Code::H3_NO_ERROR, close.error_code.into_inner());
+    site.client().await.is_closed_in_good_order().await;
 }

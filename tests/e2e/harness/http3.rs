@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use bytes::{Buf, Bytes};
 use h3::client::{RequestStream, SendRequest};
-use h3::error::StreamError;
+use h3::error::{Code, StreamError};
 use http_body_util::BodyExt;
 use quinn::crypto::rustls::QuicClientConfig;
 use quinn::{ConnectionError, Endpoint};
@@ -136,6 +136,16 @@ impl Http3Client {
 
     pub async fn get(&mut self, url: &str) -> Reply {
         self.send(get(url)).await
+    }
+
+    /// Waits until the proxy closes the connection, which it must do with `H3_NO_ERROR`.
+    pub async fn is_closed_in_good_order(&self) {
+        match in_time(self.quic.closed()).await {
+            ConnectionError::ApplicationClosed(close) => {
+                assert_eq!(Code::H3_NO_ERROR, close.error_code.into_inner());
+            }
+            other => panic!("it was not closed by HTTP/3: {other}"),
+        }
     }
 }
 
